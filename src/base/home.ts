@@ -10,6 +10,7 @@ export function aloftHome(env: NodeJS.ProcessEnv = process.env): string {
 export function homeLayout(home: string) {
   return {
     config: join(home, "config.yaml"),
+    serverSettings: join(home, "server.yaml"),
     database: join(home, "state.db"),
     socket: join(home, "server", "api.sock"),
     serverFolder: join(home, "server"),

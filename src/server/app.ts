@@ -1,4 +1,3 @@
-import type { HttpBindings } from "@hono/node-server";
 import { Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
@@ -6,8 +5,10 @@ import * as z from "zod";
 import { BUILD, isNewer } from "../base/build.ts";
 import { BUILD_HEADER, SSH_AGENT_HEADER } from "../protocol/api.ts";
 import { type Failure, type FailureClass, failure, toFailure } from "../protocol/failure.ts";
+import { type ApiEnv, dispatch } from "./dispatch.ts";
 import { log } from "./log.ts";
 import { clusterRoutes } from "./routes/clusters.ts";
+import { ROUTES } from "./routes/index.ts";
 import { infraRoutes } from "./routes/infra.ts";
 import { jobRoutes } from "./routes/jobs.ts";
 import { managedJobRoutes } from "./routes/managed-jobs.ts";
@@ -41,9 +42,10 @@ export function httpStatusOf(refusal: Failure): ContentfulStatusCode {
 }
 
 export function createApp(services: Services, shutDown: (reason: string) => void) {
-  const app = new Hono<{ Bindings: HttpBindings }>();
+  const app = new Hono<ApiEnv>();
 
   app.use(async (c, next) => {
+    c.set("visit", { ...services, caller: { user: services.owner, role: "admin", isRemote: false } });
     const client = clientBuild(c.req.header(BUILD_HEADER));
     if (client && isNewer(client, BUILD)) {
       c.header("connection", "close");
@@ -64,8 +66,9 @@ export function createApp(services: Services, shutDown: (reason: string) => void
   };
   app.post("*", bodyLimit({ maxSize: MAX_BODY_BYTES, onError: tooLarge }));
 
+  for (const route of ROUTES) app.on(route.method, `/api${route.path}`, (c) => dispatch(route, c));
   app.route("/api", infraRoutes(services));
-  app.route("/api", planningRoutes(services));
+  app.route("/api", planningRoutes());
   app.route("/api", clusterRoutes(services));
   app.route("/api", jobRoutes(services));
   app.route("/api", networkRoutes(services));

@@ -13,9 +13,9 @@ import type { Providers } from "../providers/registry.ts";
 import { parseAccelerator } from "../task/schema/resources.ts";
 import type { AcceleratorRequest } from "../task/types.ts";
 import { knownCloud } from "./plan.ts";
-import type { Services } from "./services.ts";
 import { settingsFor } from "./settings.ts";
 import { dollars } from "./views.ts";
+import type { Visit } from "./visit.ts";
 
 interface Scope {
   providers: Providers;
@@ -31,9 +31,9 @@ interface Findings {
   failures?: Failure[];
 }
 
-export async function listGpus(services: Services, query: GpuQuery): Promise<GpuReport> {
-  const { providers } = services.world;
-  const { config, warnings } = await settingsFor(services, query.config);
+export async function listGpus(visit: Visit, query: GpuQuery): Promise<GpuReport> {
+  const { providers } = visit.world;
+  const { config, warnings } = await settingsFor(visit, query.config);
   const wanted = query.accelerator === undefined ? undefined : readAccelerator(query.accelerator);
   const { cloud, region, zone } = readInfra(providers, query.infra ?? "*");
   const scope = { providers, config, region, zone, allRegions: query.all_regions === true };

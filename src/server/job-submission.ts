@@ -17,25 +17,25 @@ import type { JobSpec } from "../state/job-records.ts";
 import { redactedYaml } from "../task/display.ts";
 import { withJobStorage } from "./job-buckets.ts";
 import { workOf } from "./orders.ts";
-import type { Services } from "./services.ts";
 import { settingsFor } from "./settings.ts";
 import { planRow } from "./views.ts";
+import type { Visit } from "./visit.ts";
 
-export function previewJob(services: Services, body: PreviewBody): Promise<JobPreview> {
-  return previewTasks(services, body, admitJob(body.task, services.world.clock.now()), "job");
+export function previewJob(visit: Visit, body: PreviewBody): Promise<JobPreview> {
+  return previewTasks(visit, body, admitJob(body.task, visit.world.clock.now()), "job");
 }
 
 export async function previewTasks(
-  services: Services,
+  visit: Visit,
   body: PreviewBody,
   { name, tasks, warnings }: ReturnType<typeof admitJob>,
   noun: "job" | "service",
 ): Promise<JobPreview> {
-  const { providers, store } = services.world;
+  const { providers, store } = visit.world;
   const preview: JobPreview = { name, tasks: [], failure: null, new_buckets: [], warnings };
-  const planner = new BucketPlanner(services.world);
+  const planner = new BucketPlanner(visit.world);
   for (const [index, written] of tasks.entries()) {
-    const settings = await settingsFor(services, body.config, written.config);
+    const settings = await settingsFor(visit, body.config, written);
     const { task, ...buckets } = await planner.plan(await bindVolumes(store, written), settings.config);
     warnings.push(...settings.warnings, ...buckets.warnings);
     preview.new_buckets.push(...buckets.newBuckets);
@@ -64,11 +64,12 @@ export async function previewTasks(
 }
 
 export async function submitJobs(
-  services: Services,
+  visit: Visit,
   body: JobLaunchBody,
   signal: AbortSignal,
 ): Promise<AcceptedJobs> {
-  const { world, jobs, jobFolders, home, user } = services;
+  const { world, jobs, jobFolders, home } = visit;
+  const { user } = visit.caller;
   const known = await jobs.idsOfRequest(body.request_id);
   if (known.length > 0) return { job_ids: known, warnings: [] };
 
@@ -82,7 +83,7 @@ export async function submitJobs(
   const planner = new BucketPlanner(world, signal);
   try {
     for (const [index, task] of tasks.entries()) {
-      const { config, warnings: ofSettings } = await settingsFor(services, body.config, task.config);
+      const { config, warnings: ofSettings } = await settingsFor(visit, body.config, task);
       const plan = await planner.plan(await bindVolumes(world.store, task), config);
       const folder = `${await jobFolders.makeSnapshotFolder(spec.id)}/${index}`;
       const { work, warnings: ofFiles } = await takeSnapshot(workOf(plan.task, body), home, folder, signal);
@@ -90,11 +91,11 @@ export async function submitJobs(
       spec.webhook ??= config.jobs?.webhook ?? null;
       warnings.push(...ofSettings, ...plan.warnings, ...ofFiles);
     }
-    await planHandovers(services, spec);
+    await planHandovers(visit, spec);
     const array = { count: body.num_jobs ?? 1, maxParallel: body.max_parallel ?? null };
     const submit = () => jobs.submit({ requestId: body.request_id, spec, name, user, ...array });
     const submission = { requestId: body.request_id, tasks: spec.tasks, command: spec.command, signal };
-    const accepted = await withJobStorage(services, submission, submit);
+    const accepted = await withJobStorage(visit, submission, submit);
     return { ...accepted, warnings: [...warnings, ...accepted.warnings] };
   } catch (error) {
     await jobFolders.removeSnapshot(spec.id);
@@ -103,7 +104,7 @@ export async function submitJobs(
 }
 
 /** A task that cannot be placed now is no reason to refuse: it finds out for itself when its turn comes. */
-async function planHandovers({ world }: Services, spec: JobSpec): Promise<void> {
+async function planHandovers({ world }: Visit, spec: JobSpec): Promise<void> {
   if (!spec.tasks.slice(0, -1).some(({ task }) => task.outputs)) return;
   try {
     const { tasks } = await planTasks(world.providers, "pipeline", spec.tasks);

@@ -7,24 +7,20 @@ import { failure } from "../protocol/failure.ts";
 import type { Order, Shutdown, Work } from "../state/records.ts";
 import { redactedYaml } from "../task/display.ts";
 import type { Autostop, Task } from "../task/types.ts";
-import type { Services } from "./services.ts";
 import { settingsFor } from "./settings.ts";
+import type { Visit } from "./visit.ts";
 
 type Prepared = { order: Order; warnings: string[] };
 
 export const ORDERS: {
-  [Kind in RequestKind]: (
-    body: RequestBodies[Kind],
-    services: Services,
-    cluster: string,
-  ) => Promise<Prepared>;
+  [Kind in RequestKind]: (body: RequestBodies[Kind], visit: Visit, cluster: string) => Promise<Prepared>;
 } = {
-  async launch(body, services, cluster) {
+  async launch(body, visit, cluster) {
     const { task, warnings } = admitLaunch(body.task);
-    const settings = await settingsFor(services, body.config, task.config);
-    const existing = await services.world.store.cluster(cluster);
-    const bound = await bindVolumes(services.world.store, task);
-    const plan = await new BucketPlanner(services.world).plan(bound, settings.config, existing);
+    const settings = await settingsFor(visit, body.config, task);
+    const existing = await visit.world.store.cluster(cluster);
+    const bound = await bindVolumes(visit.world.store, task);
+    const plan = await new BucketPlanner(visit.world).plan(bound, settings.config, existing);
     const flags = { retryUntilUp: !!body.retry_until_up, noSetup: !!body.no_setup, fast: !!body.fast };
     return {
       order: {
@@ -44,7 +40,7 @@ export const ORDERS: {
     return { order: { kind: "exec", ...workOf(task, body) }, warnings };
   },
 
-  async start(body, services) {
+  async start(body, visit) {
     const { idle_minutes: minutes } = body;
     if (minutes === undefined && (body.down || body.wait_for)) {
       throw failure("invalid_request", "`--down` and `--wait-for` need `--idle-minutes-to-autostop`.", {
@@ -52,7 +48,7 @@ export const ORDERS: {
       });
     }
     const autostop = minutes === undefined ? null : (autostopOf({ ...body, idle_minutes: minutes }) ?? "off");
-    const { config, warnings } = await settingsFor(services, body.config);
+    const { config, warnings } = await settingsFor(visit, body.config);
     return {
       order: { kind: "start", config, autostop, retryUntilUp: !!body.retry_until_up, force: !!body.force },
       warnings,

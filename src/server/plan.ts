@@ -6,20 +6,20 @@ import type { PlanBody, PlanReport } from "../protocol/planning.ts";
 import type { Providers } from "../providers/registry.ts";
 import { findCloud } from "../task/clouds.ts";
 import { loadTaskFile } from "../task/load.ts";
-import type { Services } from "./services.ts";
 import { settingsFor } from "./settings.ts";
 import { dollars, planRow } from "./views.ts";
+import type { Visit } from "./visit.ts";
 
-export async function plan(services: Services, body: PlanBody): Promise<PlanReport> {
-  const { providers, store } = services.world;
+export async function plan(visit: Visit, body: PlanBody): Promise<PlanReport> {
+  const { providers, store } = visit.world;
   const priceOn = body.clouds && [
     ...new Set(body.clouds.flatMap((typed) => cloudsMeantBy(providers, typed))),
   ];
   const file = loadTaskFile(body.task);
-  const planner = new BucketPlanner(services.world);
+  const planner = new BucketPlanner(visit.world);
   const tasks = [];
   for (const written of file.tasks) {
-    const { config, warnings } = await settingsFor(services, body.config, written.config);
+    const { config, warnings } = await settingsFor(visit, body.config, written);
     // Prices are asked of clouds that need not be set up, and so need have no volume or bucket.
     const plan = priceOn
       ? { task: { ...written, volumes: [] }, notes: [], warnings: [] }

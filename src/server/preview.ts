@@ -9,24 +9,20 @@ import { namesNoResources } from "../planner/fit.ts";
 import type { LaunchPreview, PreviewBody } from "../protocol/api.ts";
 import { AloftError, summarize } from "../protocol/failure.ts";
 import type { ClusterRecord } from "../state/records.ts";
-import type { Services } from "./services.ts";
 import { settingsFor } from "./settings.ts";
 import { clusterView, planRow } from "./views.ts";
+import type { Visit } from "./visit.ts";
 
 /** What a launch would do, for the user to confirm. */
-export async function previewLaunch(
-  services: Services,
-  name: string,
-  body: PreviewBody,
-): Promise<LaunchPreview> {
-  const { providers, store } = services.world;
+export async function previewLaunch(visit: Visit, name: string, body: PreviewBody): Promise<LaunchPreview> {
+  const { providers, store } = visit.world;
   const admitted = admitLaunch(body.task);
   const bound = await bindVolumes(store, admitted.task);
-  const settings = await settingsFor(services, body.config, bound.config);
+  const settings = await settingsFor(visit, body.config, bound);
   // It may have stopped or removed itself, and then the launch is a new bill to confirm.
-  if ((await store.cluster(name))?.autostop) await services.clusters.refresh([name]);
+  if ((await store.cluster(name))?.autostop) await visit.clusters.refresh([name]);
   const existing = await store.cluster(name);
-  const { task, ...buckets } = await new BucketPlanner(services.world).plan(bound, settings.config, existing);
+  const { task, ...buckets } = await new BucketPlanner(visit.world).plan(bound, settings.config, existing);
   const warnings = [...admitted.warnings, ...settings.warnings, ...buckets.warnings];
   const common = { new_buckets: buckets.newBuckets, warnings };
   const reuse = async (cluster: ClusterRecord) => {

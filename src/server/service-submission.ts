@@ -17,12 +17,12 @@ import { withJobStorage } from "./job-buckets.ts";
 import { previewTasks } from "./job-submission.ts";
 import { workOf } from "./orders.ts";
 import { endpointOf } from "./service-views.ts";
-import type { Services } from "./services.ts";
 import { settingsFor } from "./settings.ts";
+import type { Visit } from "./visit.ts";
 
 export type Intent = { name: string; kind: "up" | "update" };
 
-async function admit({ serving }: Services, { name, kind }: Intent, body: PreviewBody) {
+async function admit({ serving }: Visit, { name, kind }: Intent, body: PreviewBody) {
   checkClusterName(name, "service");
   const admitted = await admitService(body.task);
   if (kind === "up") serving.assertIsFree(name);
@@ -33,14 +33,14 @@ async function admit({ serving }: Services, { name, kind }: Intent, body: Previe
 }
 
 export async function previewService(
-  services: Services,
+  visit: Visit,
   intent: Intent,
   body: PreviewBody,
 ): Promise<ServicePreview> {
-  const { task, rules, warnings } = await admit(services, intent, body);
+  const { task, rules, warnings } = await admit(visit, intent, body);
   const previewIn = (market: Market | null) => {
     const tasks = [withoutServicePort(inMarket(task, market), rules.port)];
-    return previewTasks(services, body, { name: intent.name, tasks, warnings: [...warnings] }, "service");
+    return previewTasks(visit, body, { name: intent.name, tasks, warnings: [...warnings] }, "service");
   };
   const { minReplicas, maxReplicas, overprovision, onDemandBaseReplicas, onDemandFallback } = rules;
   const preview = await previewIn(null);
@@ -62,15 +62,15 @@ export async function previewService(
 }
 
 export async function submitService(
-  services: Services,
+  visit: Visit,
   intent: Intent,
   body: ServiceUpdateBody,
   signal: AbortSignal,
 ): Promise<AcceptedService> {
-  const { serving } = services;
+  const { serving } = visit;
   const { name, kind } = intent;
   const isKnown = serving.versionMadeBy(name, body.request_id) !== undefined;
-  const warnings = isKnown ? [] : await storeVersion(services, intent, body, signal);
+  const warnings = isKnown ? [] : await storeVersion(visit, intent, body, signal);
   if (kind === "up") await serving.awaitEndpoint(name);
   const service = serving.find(name);
   const version = serving.versionMadeBy(name, body.request_id);
@@ -79,15 +79,11 @@ export async function submitService(
 }
 
 /** Gives the warnings. */
-async function storeVersion(
-  services: Services,
-  intent: Intent,
-  body: ServiceUpdateBody,
-  signal: AbortSignal,
-) {
-  const { world, serving, serviceFolders, home, user } = services;
-  const { task, warnings, ...admitted } = await admit(services, intent, body);
-  const settings = await settingsFor(services, body.config, task.config);
+async function storeVersion(visit: Visit, intent: Intent, body: ServiceUpdateBody, signal: AbortSignal) {
+  const { world, serving, serviceFolders, home } = visit;
+  const { user } = visit.caller;
+  const { task, warnings, ...admitted } = await admit(visit, intent, body);
+  const settings = await settingsFor(visit, body.config, task);
   const { config } = settings;
   const plan = await new BucketPlanner(world, signal).plan(await bindVolumes(world.store, task), config);
   const { request_id: requestId, command = null, mode = "rolling" } = body;
@@ -106,7 +102,7 @@ async function storeVersion(
     const submit = async () => [
       await (intent.kind === "up" ? serving.create(submission, user) : serving.update(submission)),
     ];
-    const stored = await withJobStorage(services, { requestId, tasks: [work], command, signal }, submit);
+    const stored = await withJobStorage(visit, { requestId, tasks: [work], command, signal }, submit);
     return [...warnings, ...settings.warnings, ...plan.warnings, ...frozen.warnings, ...stored.warnings];
   } finally {
     const isUsed = serving.find(intent.name)?.versions.some((version) => version.snapshotId === snapshotId);

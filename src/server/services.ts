@@ -20,6 +20,7 @@ import { fileShipper } from "../clusters/ship-files.ts";
 import { Sweeper } from "../clusters/sweep.ts";
 import type { World } from "../clusters/world.ts";
 import { loadConfig } from "../config/load.ts";
+import { loadServerSettings, type ServerSettings } from "../config/server-settings.ts";
 import { deliver } from "../jobs/deliver.ts";
 import { JobFolders } from "../jobs/files.ts";
 import { Jobs } from "../jobs/jobs.ts";
@@ -40,7 +41,9 @@ import { SshAliases } from "./ssh-aliases.ts";
 export interface Services {
   home: string;
   /** The private socket has one user: the home's owner. */
-  user: User;
+  owner: User;
+  /** As they were when the server started. */
+  settings: ServerSettings;
   world: World;
   pool: AgentPool;
   clusters: Clusters;
@@ -61,6 +64,7 @@ export interface Services {
 }
 
 export async function startServices(home: string): Promise<Services> {
+  const settings = loadServerSettings(home);
   const database = await openDatabase(homeLayout(home).database);
   const store = new Store(database);
   // Read now: by the time that a node needs it, an upgrade may have replaced the file.
@@ -142,7 +146,8 @@ export async function startServices(home: string): Promise<Services> {
   void sweeper.patrol(async () => loadConfig({ home }).config, forever);
   return {
     home,
-    user: currentUser(),
+    owner: currentUser(),
+    settings,
     world,
     pool,
     clusters,

@@ -10,6 +10,7 @@ import { summarize, toFailure } from "../../protocol/failure.ts";
 import { replicaOfCluster } from "../../serve/names.ts";
 import type { ClusterRecord } from "../../state/records.ts";
 import { checkClusterName } from "../../task/names.ts";
+import type { ApiEnv } from "../dispatch.ts";
 import { explain } from "../explain.ts";
 import { previewBody, query, REQUEST_BODIES, readBody, readQuery } from "../input.ts";
 import { ORDERS } from "../orders.ts";
@@ -18,6 +19,7 @@ import { serviceStatus } from "../service-views.ts";
 import type { Services } from "../services.ts";
 import { settingsFor } from "../settings.ts";
 import { clusterView, requestView } from "../views.ts";
+import type { Visit } from "../visit.ts";
 import { orphanWarnings } from "./spending.ts";
 
 /** How long the first `status` after a restart waits to learn of autostops that fired meanwhile. */
@@ -28,7 +30,7 @@ const statusQuery = z.object({ names: query.list, refresh: query.flag, verbose: 
 export function clusterRoutes(services: Services) {
   const { providers } = services.world;
   const caughtUp = settlesWithin(services.caughtUp, CATCH_UP_MS);
-  const routes = new Hono()
+  const routes = new Hono<ApiEnv>()
     .get("/clusters", async (c) => {
       const { names, refresh, verbose = false } = readQuery(c, statusQuery);
       await caughtUp;
@@ -39,7 +41,7 @@ export function clusterRoutes(services: Services) {
       const clusters = await Promise.all(
         newestFirst.map((cluster) => clusterView(providers, cluster, verbose)),
       );
-      const infra = await describeInfra(services);
+      const infra = await describeInfra(c.var.visit);
       return c.json({
         clusters,
         unmatched: first.unmatched,
@@ -55,7 +57,7 @@ export function clusterRoutes(services: Services) {
     })
     .post("/clusters/:name/preview", async (c) => {
       checkClusterName(c.req.param("name"));
-      return c.json(await previewLaunch(services, c.req.param("name"), await readBody(c, previewBody)));
+      return c.json(await previewLaunch(c.var.visit, c.req.param("name"), await readBody(c, previewBody)));
     });
 
   function accept<Kind extends RequestKind>(kind: Kind): void {
@@ -63,8 +65,13 @@ export function clusterRoutes(services: Services) {
       const clusterName = c.req.param("name");
       if (kind === "launch") checkClusterName(clusterName);
       const body = await readBody(c, REQUEST_BODIES[kind]);
-      const { order, warnings } = await ORDERS[kind](body, services, clusterName);
-      const about = { id: body.request_id, clusterName, user: services.user, command: body.command ?? null };
+      const { order, warnings } = await ORDERS[kind](body, c.var.visit, clusterName);
+      const about = {
+        id: body.request_id,
+        clusterName,
+        user: c.var.visit.caller.user,
+        command: body.command ?? null,
+      };
       const submit = () => services.clusters.submit({ ...about, order });
       const launches = order.kind === "launch" ? [order] : [];
       const tasks = launches.map(({ task }) => task);
@@ -119,7 +126,7 @@ export function matcherOf(pattern: string): (name: string) => boolean {
 }
 
 /** A broken config file is a warning here, since the user must still be able to see what is running. */
-async function describeInfra(services: Services): Promise<Pick<StatusReport, "enabled_infra" | "warnings">> {
+async function describeInfra(services: Visit): Promise<Pick<StatusReport, "enabled_infra" | "warnings">> {
   try {
     const { config, warnings } = await settingsFor(services);
     return {

@@ -7,6 +7,7 @@ import { API_VERSION, type CheckReport, type InfraCheck, type ServerInfo } from 
 import { type Failure, failure, toFailure } from "../../protocol/failure.ts";
 import type { Providers } from "../../providers/registry.ts";
 import { CLOUDS, findCloud } from "../../task/clouds.ts";
+import type { ApiEnv } from "../dispatch.ts";
 import { configSchema, readBody } from "../input.ts";
 import type { Services } from "../services.ts";
 import { settingsFor } from "../settings.ts";
@@ -23,12 +24,14 @@ export function infraRoutes(services: Services) {
     commit: BUILD.id,
     api_version: API_VERSION,
   } as const;
-  return new Hono()
+  return new Hono<ApiEnv>()
     .get("/health", (c) => c.json(health))
-    .get("/info", (c) => c.json({ ...health, pid: process.pid, user: services.user } satisfies ServerInfo))
+    .get("/info", (c) =>
+      c.json({ ...health, pid: process.pid, user: c.var.visit.caller.user } satisfies ServerInfo),
+    )
     .post("/check", async (c) => {
       const body = await readBody(c, checkBody);
-      const { config, warnings } = await settingsFor(services, body.config);
+      const { config, warnings } = await settingsFor(c.var.visit, body.config);
       const named = new Set(body.infra.map(cloudOf));
       const clouds =
         named.size > 0

@@ -1,5 +1,4 @@
 import { once } from "node:events";
-import type { HttpBindings } from "@hono/node-server";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { type Context, Hono } from "hono";
 import * as z from "zod";
@@ -16,6 +15,7 @@ import {
   type ManagedTaskLog,
 } from "../../protocol/managed-jobs.ts";
 import { statusOf } from "../../state/job-store.ts";
+import type { ApiEnv } from "../dispatch.ts";
 import { checked, previewBody, query, readBody, readQuery, requestId, workFields } from "../input.ts";
 import { withJobStorage } from "../job-buckets.ts";
 import { previewJob, submitJobs } from "../job-submission.ts";
@@ -25,7 +25,7 @@ import { whenClientLeaves } from "../responses.ts";
 import type { Services } from "../services.ts";
 import { streamProgress } from "./requests.ts";
 
-type JobContext = Context<{ Bindings: HttpBindings }>;
+type JobContext = Context<ApiEnv>;
 
 const LONG_POLL_MS = 20_000;
 const wholeNumber = z
@@ -107,7 +107,7 @@ export function managedJobRoutes(services: Services) {
     };
   }
 
-  return new Hono<{ Bindings: HttpBindings }>()
+  return new Hono<ApiEnv>()
     .get("/jobs", async (c) => {
       const filter = readQuery(c, queueQuery);
       const tasks: JobQueueReport["tasks"] = [];
@@ -116,9 +116,9 @@ export function managedJobRoutes(services: Services) {
     })
     .post("/jobs", async (c) => {
       const body = await readBody(c, launchBody);
-      return c.json(await submitJobs(services, body, whenClientLeaves(c.env.outgoing)), 202);
+      return c.json(await submitJobs(c.var.visit, body, whenClientLeaves(c.env.outgoing)), 202);
     })
-    .post("/jobs/preview", async (c) => c.json(await previewJob(services, await readBody(c, previewBody))))
+    .post("/jobs/preview", async (c) => c.json(await previewJob(c.var.visit, await readBody(c, previewBody))))
     .post("/jobs/cancel", async (c) => {
       const body = await readBody(c, cancelBody);
       return c.json(await jobs.cancel({ ids: body.job_ids, name: body.name }, shutdownOf(body)));
@@ -126,7 +126,7 @@ export function managedJobRoutes(services: Services) {
     .post("/jobs/:id/retry", async (c) => {
       const { request_id: id } = await readBody(c, retryBody);
       const { job } = await jobOf(c);
-      const retry = () => jobs.retry(id, job.id, services.user);
+      const retry = () => jobs.retry(id, job.id, c.var.visit.caller.user);
       const submission = {
         requestId: id,
         // A retry that is bound to be refused must make no bucket.

@@ -1,10 +1,10 @@
 import { Hono } from "hono";
 import * as z from "zod";
 import type { GpuQuery, PlanBody } from "../../protocol/planning.ts";
+import type { ApiEnv } from "../dispatch.ts";
 import { listGpus } from "../gpus.ts";
 import { configSchema, readBody, taskSchema } from "../input.ts";
 import { plan } from "../plan.ts";
-import type { Services } from "../services.ts";
 
 const planBody: z.ZodType<PlanBody> = z.strictObject({
   task: taskSchema,
@@ -19,8 +19,8 @@ const gpuQuery: z.ZodType<GpuQuery> = z.strictObject({
   config: configSchema,
 });
 
-export function planningRoutes(services: Services) {
-  return new Hono()
-    .post("/plan", async (c) => c.json(await plan(services, await readBody(c, planBody))))
-    .post("/gpus", async (c) => c.json(await listGpus(services, await readBody(c, gpuQuery))));
+export function planningRoutes() {
+  return new Hono<ApiEnv>()
+    .post("/plan", async (c) => c.json(await plan(c.var.visit, await readBody(c, planBody))))
+    .post("/gpus", async (c) => c.json(await listGpus(c.var.visit, await readBody(c, gpuQuery))));
 }

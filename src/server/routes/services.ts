@@ -1,5 +1,4 @@
 import { readFileSync } from "node:fs";
-import type { HttpBindings } from "@hono/node-server";
 import { Hono } from "hono";
 import * as z from "zod";
 import { balancerFiles } from "../../balancer/files.ts";
@@ -11,6 +10,7 @@ import {
   UPDATE_MODES,
 } from "../../protocol/services.ts";
 import { noSuchService } from "../../serve/serving.ts";
+import type { ApiEnv } from "../dispatch.ts";
 import { checked, previewBody, query, readBody, readQuery, workFields } from "../input.ts";
 import { whenClientLeaves } from "../responses.ts";
 import { previewService, submitService } from "../service-submission.ts";
@@ -39,7 +39,7 @@ export function serviceRoutes(services: Services) {
   };
   const logAt = (path: string) => new Uint8Array(ifExists(() => readFileSync(path)) ?? []);
 
-  const routes = new Hono<{ Bindings: HttpBindings }>()
+  const routes = new Hono<ApiEnv>()
     .get("/services", (c) => {
       const { chosen, unmatched } = matchNames(
         serving.list(),
@@ -64,12 +64,12 @@ export function serviceRoutes(services: Services) {
   for (const kind of ["up", "update"] as const) {
     routes.post(`/services/:name/${kind}/preview`, async (c) => {
       const intent = { name: c.req.param("name"), kind };
-      return c.json(await previewService(services, intent, await readBody(c, previewBody)));
+      return c.json(await previewService(c.var.visit, intent, await readBody(c, previewBody)));
     });
     routes.post(`/services/:name/${kind}`, async (c) => {
       const intent = { name: c.req.param("name"), kind };
       const body = await readBody(c, BODIES[kind]);
-      return c.json(await submitService(services, intent, body, whenClientLeaves(c.env.outgoing)), 202);
+      return c.json(await submitService(c.var.visit, intent, body, whenClientLeaves(c.env.outgoing)), 202);
     });
   }
   return routes;

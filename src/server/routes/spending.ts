@@ -1,4 +1,3 @@
-import type { HttpBindings } from "@hono/node-server";
 import { Hono } from "hono";
 import * as z from "zod";
 import { placeLabel, resourcesLabel } from "../../clusters/labels.ts";
@@ -9,6 +8,7 @@ import { hourlyCostOfMachines } from "../../protocol/offer.ts";
 import type { ClusterCost, OrphanInfo, SweepBody, SweepReport } from "../../protocol/spending.ts";
 import type { Providers } from "../../providers/registry.ts";
 import type { PastCluster } from "../../state/records.ts";
+import type { ApiEnv } from "../dispatch.ts";
 import { configSchema, query, readBody, readQuery } from "../input.ts";
 import { whenClientLeaves } from "../responses.ts";
 import type { Services } from "../services.ts";
@@ -26,7 +26,7 @@ const sweepBody: z.ZodType<SweepBody> = z.strictObject({
 export function spendingRoutes(services: Services) {
   const { store, clock, providers } = services.world;
   const { sweeper } = services;
-  return new Hono<{ Bindings: HttpBindings }>()
+  return new Hono<ApiEnv>()
     .get("/costs", async (c) => {
       const { days = DEFAULT_DAYS } = readQuery(c, costQuery);
       const now = clock.now();
@@ -43,7 +43,7 @@ export function spendingRoutes(services: Services) {
     })
     .post("/sweep", async (c) => {
       const body = await readBody(c, sweepBody);
-      const { config, warnings } = await settingsFor(services, body.config);
+      const { config, warnings } = await settingsFor(c.var.visit, body.config);
       const found = await sweeper.look(config, whenClientLeaves(c.env.outgoing));
       warnings.push(...(await services.volumes.strays(config)));
       // A removal goes on when its client leaves.

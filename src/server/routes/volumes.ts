@@ -6,9 +6,11 @@ import { AloftError } from "../../protocol/failure.ts";
 import type { VolumeApplyBody, VolumeDeleteBody, VolumeReport } from "../../protocol/volumes.ts";
 import type { ClusterRecord } from "../../state/records.ts";
 import { loadVolumeFile } from "../../task/volume-file.ts";
+import type { ApiEnv } from "../dispatch.ts";
 import { configSchema, query, readBody, readQuery, source } from "../input.ts";
 import type { Services } from "../services.ts";
 import { settingsFor } from "../settings.ts";
+import type { Visit } from "../visit.ts";
 import { listVolumes, volumeViews } from "../volume-views.ts";
 import { matchNames, noticeAutodowns } from "./clusters.ts";
 
@@ -31,7 +33,7 @@ const deleteBody: z.ZodType<VolumeDeleteBody> = z.strictObject({ id: z.string(),
 
 export function volumeRoutes(services: Services) {
   const { volumes } = services;
-  return new Hono()
+  return new Hono<ApiEnv>()
     .get("/volumes", async (c) => {
       const { names, refresh } = readQuery(c, listQuery);
       if (refresh)
@@ -48,7 +50,7 @@ export function volumeRoutes(services: Services) {
       const views = await volumeViews(services, chosen);
       return c.json({ volumes: views, unmatched, warnings } satisfies VolumeReport);
     })
-    .post("/volumes", async (c) => c.json(await apply(services, await readBody(c, applyBody))))
+    .post("/volumes", async (c) => c.json(await apply(c.var.visit, await readBody(c, applyBody))))
     .post("/volumes/:name/delete", async (c) => {
       const body = await readBody(c, deleteBody);
       await noticeAutodowns(services, hasVolumes);
@@ -56,8 +58,9 @@ export function volumeRoutes(services: Services) {
     });
 }
 
-async function apply(services: Services, body: VolumeApplyBody) {
-  const { volumes, user, world } = services;
+async function apply(services: Visit, body: VolumeApplyBody) {
+  const { volumes, world } = services;
+  const { user } = services.caller;
   const { spec, warnings: ofFile } = loadVolumeFile(body);
   const { config, warnings } = await settingsFor(services, body.config);
   const application = { spec, config, user, command: body.command ?? null };

@@ -1,0 +1,41 @@
+// From a request to its route's handler: who may call it, then what they sent.
+import type { HttpBindings } from "@hono/node-server";
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
+import type { Context } from "hono";
+import { isAtLeast } from "../protocol/roles.ts";
+import { checked, readBody } from "./input.ts";
+import { whenClientLeaves } from "./responses.ts";
+import type { Route } from "./route.ts";
+import { type Caller, forbidden, type Visit } from "./visit.ts";
+
+export interface ApiEnv {
+  Bindings: HttpBindings;
+  Variables: { visit: Visit };
+}
+
+export async function dispatch(route: Route, c: Context<ApiEnv>): Promise<Response> {
+  const { visit } = c.var;
+  const { incoming, outgoing } = c.env;
+  assertAccess(route, visit?.caller);
+  const result = await route.handle({
+    visit,
+    params: c.req.param(),
+    body: route.body && (await readBody(c, route.body)),
+    query: route.query && checked(route.query, c.req.queries()),
+    signal: whenClientLeaves(outgoing),
+    incoming,
+    outgoing,
+  });
+  const { reply } = route;
+  if (typeof reply === "string" || !("json" in reply)) return RESPONSE_ALREADY_SENT;
+  return c.json(result, reply.status ?? 200);
+}
+
+function assertAccess({ access }: Route, caller: Caller): void {
+  if (access === "public") return;
+  if (access === "socket") {
+    if (caller.isRemote) throw forbidden("This can be done only on the server's own machine.");
+  } else if (!isAtLeast(caller.role, access)) {
+    throw forbidden(`This needs the role ${access}, and yours is ${caller.role}.`, "Ask an admin.");
+  }
+}

@@ -1,0 +1,47 @@
+// A route is declared once. The server, its checks of access and the OpenAPI document are all made from that.
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type * as z from "zod";
+import type { Role } from "../protocol/roles.ts";
+import type { Visit } from "./visit.ts";
+
+type ParamNames<Path> = Path extends `${string}:${infer Name}/${infer Rest}`
+  ? Name | ParamNames<Rest>
+  : Path extends `${string}:${infer Name}`
+    ? Name
+    : never;
+
+export interface Call<Path, Body, Query> {
+  visit: Visit;
+  params: Record<ParamNames<Path>, string>;
+  body: Body;
+  query: Query;
+  /** Aborts when the client leaves. */
+  signal: AbortSignal;
+  incoming: IncomingMessage;
+  outgoing: ServerResponse;
+}
+
+/** `json` and `lines` name a type that a file in `protocol/` exports, with `[]` after it for a list. */
+export type Reply = { json: string; status?: 202 } | { lines: string } | "bytes" | "text" | "tunnel";
+
+export interface Route<Path extends string = string, Body = unknown, Query = unknown> {
+  /** The operation's public name, such as `listClusters`. */
+  id: string;
+  method: "GET" | "POST";
+  /** Below `/api`. */
+  path: Path;
+  summary: string;
+  /** The least role that may call it. `socket` is for the private socket alone. */
+  access: "public" | Role | "socket";
+  body?: z.ZodType<Body>;
+  query?: z.ZodType<Query>;
+  reply: Reply;
+  /** Gives the value of a `json` reply. For any other, it answers on `outgoing` itself. */
+  handle(call: Call<Path, Body, Query>): unknown;
+}
+
+export function route<Path extends string, Body = undefined, Query = undefined>(
+  declared: Route<Path, Body, Query>,
+): Route {
+  return declared as unknown as Route;
+}
