@@ -52,3 +52,21 @@ export interface SweepReport {
   failures: Failure[];
   warnings: string[];
 }
+
+export interface UserSpend {
+  user_name: string;
+  /** Dollars since the first of this month, in UTC. */
+  month_cost: number;
+  /** Dollars an hour, of the machines that run now. */
+  hourly_cost: number;
+  monthly_budget: number | null;
+}
+
+/** Estimates, from the catalog's prices and the time for which machines ran. */
+export interface SpendReport {
+  /** Oldest first, up to today, with none left out. `date` is a day in UTC, such as 2027-01-31. */
+  days: { date: string; cost: number; users: { user_name: string; cost: number }[] }[];
+  /** Those who have a budget or have spent this month, the largest spender first. */
+  users: UserSpend[];
+  hourly_cost: number;
+}
