@@ -5,6 +5,7 @@ import { EventEmitter } from "node:events";
 import { readFileSync } from "node:fs";
 import { hostname, userInfo } from "node:os";
 import { join } from "node:path";
+import type { Kysely } from "kysely";
 import { BalancerProcesses } from "../balancer/balancers.ts";
 import { BUILD } from "../base/build.ts";
 import { systemClock } from "../base/clock.ts";
@@ -25,11 +26,12 @@ import { deliver } from "../jobs/deliver.ts";
 import { JobFolders } from "../jobs/files.ts";
 import { Jobs } from "../jobs/jobs.ts";
 import type { Progress } from "../protocol/api.ts";
+import type { ReplicaInfo } from "../protocol/replicas.ts";
 import { Providers, REGISTRATIONS } from "../providers/registry.ts";
 import { ServiceFolders } from "../serve/files.ts";
 import { isPortFree } from "../serve/ports.ts";
 import { Serving } from "../serve/serving.ts";
-import { openDatabase } from "../state/database.ts";
+import { openDatabase, type Tables } from "../state/database.ts";
 import { JobStore } from "../state/job-store.ts";
 import type { User } from "../state/records.ts";
 import { Store } from "../state/store.ts";
@@ -44,6 +46,9 @@ export interface Services {
   owner: User;
   /** As they were when the server started. */
   settings: ServerSettings;
+  database: Kysely<Tables>;
+  /** Set if the database is PostgreSQL. */
+  replica?: ReplicaInfo;
   world: World;
   pool: AgentPool;
   clusters: Clusters;
@@ -148,6 +153,7 @@ export async function startServices(home: string): Promise<Services> {
     home,
     owner: currentUser(),
     settings,
+    database,
     world,
     pool,
     clusters,

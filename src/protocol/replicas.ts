@@ -1,0 +1,8 @@
+/** One of the servers that share a PostgreSQL database. */
+export interface ReplicaInfo {
+  name: string;
+  /** The active one holds the lease and runs the loops. A standby passes requests on to it. */
+  role: "active" | "standby";
+  /** How many times the lease has been taken. Null until the database has been reached. */
+  epoch: number | null;
+}
