@@ -1,6 +1,7 @@
 // The bodies of the server's HTTP API. Their keys are public, and so are those printed by `-o json`.
 // Times are Unix seconds. A refused call answers `{ "error": Failure }`.
 import type { Failure } from "./failure.ts";
+import type { Role } from "./roles.ts";
 import type { ClusterStatus, JobStatus, RequestStatus } from "./statuses.ts";
 import type { ConfigSubmission, TaskSubmission, WaitFor } from "./submission.ts";
 
@@ -11,13 +12,17 @@ export const BUILD_HEADER = "aloft-build";
 /** The caller's SSH agent, URI-encoded. The server outlives the login that started it. */
 export const SSH_AGENT_HEADER = "aloft-ssh-auth-sock";
 
-export interface ServerInfo {
+export interface Health {
   status: "healthy";
   version: string;
   commit: string;
   api_version: number;
+}
+
+export interface ServerInfo extends Health {
   pid: number;
   user: { id: string; name: string };
+  role: Role;
 }
 
 // --- Plans ---
@@ -301,6 +306,16 @@ export interface JobLog {
   complete: boolean;
   /** Each node's own files, such as `tasks/0-head.log`. */
   files: string[];
+}
+
+export interface HookLog {
+  event: string;
+  text: string;
+}
+
+export interface ClusterNetwork {
+  /** Equal to a client's own only if the head's ports are that client's ports. */
+  network_id: string | null;
 }
 
 export interface CancelBody {

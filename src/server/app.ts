@@ -7,18 +7,7 @@ import { BUILD_HEADER, SSH_AGENT_HEADER } from "../protocol/api.ts";
 import { type Failure, type FailureClass, failure, toFailure } from "../protocol/failure.ts";
 import { type ApiEnv, dispatch } from "./dispatch.ts";
 import { log } from "./log.ts";
-import { clusterRoutes } from "./routes/clusters.ts";
 import { ROUTES } from "./routes/index.ts";
-import { infraRoutes } from "./routes/infra.ts";
-import { jobRoutes } from "./routes/jobs.ts";
-import { managedJobRoutes } from "./routes/managed-jobs.ts";
-import { networkRoutes } from "./routes/network.ts";
-import { planningRoutes } from "./routes/planning.ts";
-import { requestRoutes } from "./routes/requests.ts";
-import { serviceRoutes } from "./routes/services.ts";
-import { spendingRoutes } from "./routes/spending.ts";
-import { storageRoutes } from "./routes/storage.ts";
-import { volumeRoutes } from "./routes/volumes.ts";
 import type { Services } from "./services.ts";
 
 /** Room for a task file and settings at their own limits, spelled as JSON. */
@@ -67,17 +56,6 @@ export function createApp(services: Services, shutDown: (reason: string) => void
   app.post("*", bodyLimit({ maxSize: MAX_BODY_BYTES, onError: tooLarge }));
 
   for (const route of ROUTES) app.on(route.method, `/api${route.path}`, (c) => dispatch(route, c));
-  app.route("/api", infraRoutes(services));
-  app.route("/api", planningRoutes());
-  app.route("/api", clusterRoutes(services));
-  app.route("/api", jobRoutes(services));
-  app.route("/api", networkRoutes(services));
-  app.route("/api", managedJobRoutes(services));
-  app.route("/api", requestRoutes(services));
-  app.route("/api", serviceRoutes(services));
-  app.route("/api", spendingRoutes(services));
-  app.route("/api", storageRoutes(services));
-  app.route("/api", volumeRoutes(services));
 
   app.notFound((c) => {
     const unknown: Failure = {

@@ -128,10 +128,6 @@ export async function readBody<T>(c: Context, schema: z.ZodType<T>): Promise<T> 
   return checked(schema, body);
 }
 
-export function readQuery<Shape extends z.ZodRawShape>(c: Context, schema: z.ZodObject<Shape>) {
-  return checked(schema, c.req.queries());
-}
-
 export function checked<T>(schema: z.ZodType<T>, input: unknown): T {
   const result = schema.safeParse(input);
   if (result.success) return result.data;

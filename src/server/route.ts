@@ -1,6 +1,7 @@
 // A route is declared once. The server, its checks of access and the OpenAPI document are all made from that.
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type * as z from "zod";
+import type { Replies } from "../protocol/replies.ts";
 import type { Role } from "../protocol/roles.ts";
 import type { Visit } from "./visit.ts";
 
@@ -24,7 +25,19 @@ export interface Call<Path, Body, Query> {
 /** `json` and `lines` name a type that a file in `protocol/` exports, with `[]` after it for a list. */
 export type Reply = { json: string; status?: 202 } | { lines: string } | "bytes" | "text" | "tunnel";
 
-export interface Route<Path extends string = string, Body = unknown, Query = unknown> {
+type Named<Name> = Name extends `${infer Item}[]`
+  ? Named<Item>[]
+  : Name extends keyof Replies
+    ? Replies[Name]
+    : unknown;
+type Result<Declared> = Declared extends { json: infer Name } ? Named<Name> : unknown;
+
+export interface Route<
+  Path extends string = string,
+  Body = unknown,
+  Query = unknown,
+  Declared extends Reply = Reply,
+> {
   /** The operation's public name, such as `listClusters`. */
   id: string;
   method: "GET" | "POST";
@@ -35,13 +48,16 @@ export interface Route<Path extends string = string, Body = unknown, Query = unk
   access: "public" | Role | "socket";
   body?: z.ZodType<Body>;
   query?: z.ZodType<Query>;
-  reply: Reply;
+  reply: Declared;
   /** Gives the value of a `json` reply. For any other, it answers on `outgoing` itself. */
-  handle(call: Call<Path, Body, Query>): unknown;
+  handle(call: Call<Path, Body, Query>): NoInfer<Result<Declared> | Promise<Result<Declared>>>;
 }
 
-export function route<Path extends string, Body = undefined, Query = undefined>(
-  declared: Route<Path, Body, Query>,
-): Route {
+export function route<
+  Path extends string,
+  Body = undefined,
+  Query = undefined,
+  const Declared extends Reply = Reply,
+>(declared: Route<Path, Body, Query, Declared>): Route {
   return declared as unknown as Route;
 }

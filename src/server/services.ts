@@ -7,6 +7,7 @@ import { hostname, userInfo } from "node:os";
 import { join } from "node:path";
 import type { Kysely } from "kysely";
 import { BalancerProcesses } from "../balancer/balancers.ts";
+import { settlesWithin } from "../base/async.ts";
 import { BUILD } from "../base/build.ts";
 import { systemClock } from "../base/clock.ts";
 import { homeLayout } from "../base/home.ts";
@@ -40,6 +41,9 @@ import { Volumes } from "../volumes/volumes.ts";
 import { log } from "./log.ts";
 import { SshAliases } from "./ssh-aliases.ts";
 
+/** How long the first `status` after a restart waits to learn of autostops that fired meanwhile. */
+const CATCH_UP_MS = 3000;
+
 export interface Services {
   home: string;
   /** The private socket has one user: the home's owner. */
@@ -64,8 +68,8 @@ export interface Services {
   jobUpdates: EventEmitter<Record<string, []>>;
   /** Emits a request's id when it changes, with its progress if that is the change. */
   requestUpdates: EventEmitter<Record<string, [Progress?]>>;
-  /** Resolves once what happened while no server ran has been looked into. */
-  caughtUp: Promise<void>;
+  /** Resolves once what happened while no server ran has been looked into, or that has taken too long. */
+  caughtUp: Promise<unknown>;
 }
 
 export async function startServices(home: string): Promise<Services> {
@@ -139,7 +143,7 @@ export async function startServices(home: string): Promise<Services> {
     serviceChanged: () => buckets.usersChanged(),
   });
   await aliases.reset(await store.clusters({ managed: false }));
-  const caughtUp = clusters.resume().catch(bug);
+  const caughtUp = settlesWithin(clusters.resume().catch(bug), CATCH_UP_MS);
   const forever = new AbortController().signal;
   await serving.resume();
   jobs.resume().catch(bug);

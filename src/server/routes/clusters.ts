@@ -1,20 +1,19 @@
-import { Hono } from "hono";
 import picomatch from "picomatch";
 import * as z from "zod";
 import { settlesWithin } from "../../base/async.ts";
 import { isManaged } from "../../clusters/managed.ts";
 import { enabledPlaces } from "../../clusters/survey.ts";
 import { jobOfCluster } from "../../jobs/names.ts";
-import type { AcceptedRequest, RequestKind, StatusReport } from "../../protocol/api.ts";
+import type { RequestBodies, RequestKind, StatusReport } from "../../protocol/api.ts";
 import { summarize, toFailure } from "../../protocol/failure.ts";
 import { replicaOfCluster } from "../../serve/names.ts";
 import type { ClusterRecord } from "../../state/records.ts";
 import { checkClusterName } from "../../task/names.ts";
-import type { ApiEnv } from "../dispatch.ts";
 import { explain } from "../explain.ts";
-import { previewBody, query, REQUEST_BODIES, readBody, readQuery } from "../input.ts";
+import { previewBody, query, REQUEST_BODIES } from "../input.ts";
 import { ORDERS } from "../orders.ts";
 import { previewLaunch } from "../preview.ts";
+import { route } from "../route.ts";
 import { serviceStatus } from "../service-views.ts";
 import type { Services } from "../services.ts";
 import { settingsFor } from "../settings.ts";
@@ -22,67 +21,102 @@ import { clusterView, requestView } from "../views.ts";
 import type { Visit } from "../visit.ts";
 import { orphanWarnings } from "./spending.ts";
 
-/** How long the first `status` after a restart waits to learn of autostops that fired meanwhile. */
-const CATCH_UP_MS = 3000;
 const AUTODOWN_CATCH_UP_MS = 5000;
 const statusQuery = z.object({ names: query.list, refresh: query.flag, verbose: query.flag });
 
-export function clusterRoutes(services: Services) {
-  const { providers } = services.world;
-  const caughtUp = settlesWithin(services.caughtUp, CATCH_UP_MS);
-  const routes = new Hono<ApiEnv>()
-    .get("/clusters", async (c) => {
-      const { names, refresh, verbose = false } = readQuery(c, statusQuery);
-      await caughtUp;
-      const first = select(await listable(services, names), names);
-      if (refresh) await services.clusters.refresh(first.chosen.map(({ name }) => name));
-      const chosen = refresh ? select(await listable(services, names), names).chosen : first.chosen;
+const SUMMARIES: Record<RequestKind, string> = {
+  launch: "Launch a cluster, or reuse it, and run a task on it",
+  exec: "Run a task on a cluster that is up",
+  start: "Start a stopped cluster",
+  stop: "Stop a cluster, keeping its disks",
+  down: "Remove a cluster and its disks",
+  autostop: "Set or cancel a cluster's autostop",
+};
+
+export const clusterRoutes = [
+  route({
+    id: "listClusters",
+    method: "GET",
+    path: "/clusters",
+    summary: "List clusters, and count unfinished jobs and services",
+    access: "viewer",
+    query: statusQuery,
+    reply: { json: "StatusReport" },
+    async handle({ visit, query: { names, refresh, verbose = false } }) {
+      await visit.caughtUp;
+      const first = select(await listable(visit, names), names);
+      if (refresh) await visit.clusters.refresh(first.chosen.map(({ name }) => name));
+      const chosen = refresh ? select(await listable(visit, names), names).chosen : first.chosen;
       const newestFirst = chosen.sort((a, b) => b.launchedAt - a.launchedAt);
       const clusters = await Promise.all(
-        newestFirst.map((cluster) => clusterView(providers, cluster, verbose)),
+        newestFirst.map((cluster) => clusterView(visit.world.providers, cluster, verbose)),
       );
-      const infra = await describeInfra(c.var.visit);
-      return c.json({
+      const infra = await describeInfra(visit);
+      return {
         clusters,
         unmatched: first.unmatched,
         enabled_infra: infra.enabled_infra,
-        managed_jobs: await services.jobs.count({ skip_finished: true }),
-        services: Object.fromEntries(services.serving.list().map((one) => [one.name, serviceStatus(one)])),
-        warnings: [...infra.warnings, ...orphanWarnings(services), ...(await keptWarnings(services))],
-      } satisfies StatusReport);
-    })
-    .get("/clusters/:name/why", async (c) => {
-      await caughtUp;
-      return c.json(await explain(services, c.req.param("name")));
-    })
-    .post("/clusters/:name/preview", async (c) => {
-      checkClusterName(c.req.param("name"));
-      return c.json(await previewLaunch(c.var.visit, c.req.param("name"), await readBody(c, previewBody)));
-    });
+        managed_jobs: await visit.jobs.count({ skip_finished: true }),
+        services: Object.fromEntries(visit.serving.list().map((one) => [one.name, serviceStatus(one)])),
+        warnings: [...infra.warnings, ...orphanWarnings(visit), ...(await keptWarnings(visit))],
+      };
+    },
+  }),
+  route({
+    id: "explainCluster",
+    method: "GET",
+    path: "/clusters/:name/why",
+    summary: "Give a cluster's timeline, and what it waits for",
+    access: "viewer",
+    reply: { json: "Explanation" },
+    async handle({ visit, params }) {
+      await visit.caughtUp;
+      return explain(visit, params.name);
+    },
+  }),
+  route({
+    id: "previewLaunch",
+    method: "POST",
+    path: "/clusters/:name/preview",
+    summary: "Say what a launch would do",
+    access: "user",
+    body: previewBody,
+    reply: { json: "LaunchPreview" },
+    handle({ visit, params, body }) {
+      checkClusterName(params.name);
+      return previewLaunch(visit, params.name, body);
+    },
+  }),
+  ...(Object.keys(SUMMARIES) as RequestKind[]).map(requestRoute),
+];
 
-  function accept<Kind extends RequestKind>(kind: Kind): void {
-    routes.post(`/clusters/:name/${kind as RequestKind}`, async (c) => {
-      const clusterName = c.req.param("name");
+function requestRoute<Kind extends RequestKind>(kind: Kind) {
+  return route({
+    id: `${kind}Cluster`,
+    method: "POST",
+    path: `/clusters/:name/${kind as RequestKind}`,
+    summary: SUMMARIES[kind],
+    access: "user",
+    body: REQUEST_BODIES[kind] as z.ZodType<RequestBodies[Kind]>,
+    reply: { json: "AcceptedRequest", status: 202 },
+    async handle({ visit, params: { name: clusterName }, body }) {
       if (kind === "launch") checkClusterName(clusterName);
-      const body = await readBody(c, REQUEST_BODIES[kind]);
-      const { order, warnings } = await ORDERS[kind](body, c.var.visit, clusterName);
+      const { order, warnings } = await ORDERS[kind](body, visit, clusterName);
       const about = {
         id: body.request_id,
         clusterName,
-        user: c.var.visit.caller.user,
+        user: visit.caller.user,
         command: body.command ?? null,
       };
-      const submit = () => services.clusters.submit({ ...about, order });
+      const submit = () => visit.clusters.submit({ ...about, order });
       const launches = order.kind === "launch" ? [order] : [];
       const tasks = launches.map(({ task }) => task);
-      const request = await services.buckets.admit(launches, about.command, () =>
-        services.volumes.admit(tasks, about.command, submit),
+      const request = await visit.buckets.admit(launches, about.command, () =>
+        visit.volumes.admit(tasks, about.command, submit),
       );
-      return c.json({ ...requestView(request), warnings } satisfies AcceptedRequest, 202);
-    });
-  }
-  for (const kind of Object.keys(ORDERS)) accept(kind as RequestKind);
-  return routes;
+      return { ...requestView(request), warnings };
+    },
+  });
 }
 
 /** The cluster of a managed job or a replica answers to its exact name alone, so that no pattern or `--all` reaches it. */

@@ -1,4 +1,27 @@
 import type { Route } from "../route.ts";
+import { clusterRoutes } from "./clusters.ts";
+import { infraRoutes } from "./infra.ts";
+import { jobRoutes } from "./jobs.ts";
+import { managedJobRoutes } from "./managed-jobs.ts";
+import { networkRoutes } from "./network.ts";
+import { planningRoutes } from "./planning.ts";
+import { requestRoutes } from "./requests.ts";
+import { serviceRoutes } from "./services.ts";
+import { spendingRoutes } from "./spending.ts";
+import { storageRoutes } from "./storage.ts";
+import { volumeRoutes } from "./volumes.ts";
 
 /** Every route of the API. Where two paths could match, the earlier one does. */
-export const ROUTES: Route[] = [];
+export const ROUTES: Route[] = [
+  ...infraRoutes,
+  ...planningRoutes,
+  ...clusterRoutes,
+  ...jobRoutes,
+  ...networkRoutes,
+  ...managedJobRoutes,
+  ...requestRoutes,
+  ...serviceRoutes,
+  ...spendingRoutes,
+  ...storageRoutes,
+  ...volumeRoutes,
+];

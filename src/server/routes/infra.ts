@@ -1,47 +1,71 @@
-import { Hono } from "hono";
 import * as z from "zod";
 import { BUILD } from "../../base/build.ts";
 import { isAllowed } from "../../clusters/survey.ts";
 import type { Config } from "../../config/load.ts";
-import { API_VERSION, type CheckReport, type InfraCheck, type ServerInfo } from "../../protocol/api.ts";
+import { API_VERSION, type InfraCheck } from "../../protocol/api.ts";
 import { type Failure, failure, toFailure } from "../../protocol/failure.ts";
 import type { Providers } from "../../providers/registry.ts";
 import { CLOUDS, findCloud } from "../../task/clouds.ts";
-import type { ApiEnv } from "../dispatch.ts";
-import { configSchema, readBody } from "../input.ts";
-import type { Services } from "../services.ts";
+import { configSchema } from "../input.ts";
+import { route } from "../route.ts";
 import { settingsFor } from "../settings.ts";
 import { STORE_CLOUDS, withStores } from "../store-check.ts";
 
 const CHECKED = [...new Set([...CLOUDS, ...STORE_CLOUDS])];
 const checkBody = z.strictObject({ infra: z.array(z.string()).default([]), config: configSchema });
 
-export function infraRoutes(services: Services) {
-  const { providers, storage } = services.world;
-  const health = {
-    status: "healthy",
-    version: BUILD.version,
-    commit: BUILD.id,
-    api_version: API_VERSION,
-  } as const;
-  return new Hono<ApiEnv>()
-    .get("/health", (c) => c.json(health))
-    .get("/info", (c) =>
-      c.json({ ...health, pid: process.pid, user: c.var.visit.caller.user } satisfies ServerInfo),
-    )
-    .post("/check", async (c) => {
-      const body = await readBody(c, checkBody);
-      const { config, warnings } = await settingsFor(c.var.visit, body.config);
+const HEALTH = {
+  status: "healthy",
+  version: BUILD.version,
+  commit: BUILD.id,
+  api_version: API_VERSION,
+} as const;
+
+export const infraRoutes = [
+  route({
+    id: "getHealth",
+    method: "GET",
+    path: "/health",
+    summary: "Tell that the server is up, and its version",
+    access: "public",
+    reply: { json: "Health" },
+    handle: () => HEALTH,
+  }),
+  route({
+    id: "getInfo",
+    method: "GET",
+    path: "/info",
+    summary: "Describe the server, and who the caller is to it",
+    access: "viewer",
+    reply: { json: "ServerInfo" },
+    handle: ({ visit: { caller } }) => ({
+      ...HEALTH,
+      pid: process.pid,
+      user: { id: caller.user.id, name: caller.user.name },
+      role: caller.role,
+    }),
+  }),
+  route({
+    id: "checkInfra",
+    method: "POST",
+    path: "/check",
+    summary: "Check which infrastructure the server can use",
+    access: "viewer",
+    body: checkBody,
+    reply: { json: "CheckReport" },
+    async handle({ visit, body }) {
+      const { providers, storage } = visit.world;
+      const { config, warnings } = await settingsFor(visit, body.config);
       const named = new Set(body.infra.map(cloudOf));
       const clouds =
         named.size > 0
           ? [...named].filter((name) => findCloud(name))
           : providers.registrations.map(({ name }) => name);
       const machines = await Promise.all(clouds.map((cloud) => check(providers, cloud, config)));
-      const infra = withStores(storage, config, machines, named);
-      return c.json({ infra, warnings } satisfies CheckReport);
-    });
-}
+      return { infra: withStores(storage, config, machines, named), warnings };
+    },
+  }),
+];
 
 function cloudOf(infra: string): string {
   const cloud = findCloud(infra.split("/")[0] ?? "", CHECKED);

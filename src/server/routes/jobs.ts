@@ -1,62 +1,97 @@
 // A cluster's queue and logs. The head is their only keeper, so these ask it.
+
 import { once } from "node:events";
-import type { HttpBindings } from "@hono/node-server";
-import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
-import { type Context, Hono } from "hono";
 import * as z from "zod";
 import type { CallName, CallRequest } from "../../protocol/agent.ts";
 import { failure } from "../../protocol/failure.ts";
 import { withNodes } from "../head-access.ts";
-import { cancelBody, checked, query, readBody, readQuery } from "../input.ts";
-import { whenClientLeaves } from "../responses.ts";
-import type { Services } from "../services.ts";
-
-type JobContext = Context<{ Bindings: HttpBindings }>;
+import { cancelBody, query } from "../input.ts";
+import { route } from "../route.ts";
+import type { Visit } from "../visit.ts";
 
 const whichLog = { file: query.text, rank: query.count };
 const queueQuery = z.object({ skip_finished: query.flag });
 const jobQuery = z.object({ ...whichLog, tail: query.count });
 const logQuery = z.object({ ...whichLog, offset: query.count, follow: query.flag });
-const hookQuery = z.object({ event: query.text });
-const hookEvent = z.enum(["stop", "preemption", "down"]).optional();
+const hookQuery = z.object({ event: query.text.pipe(z.enum(["stop", "preemption", "down"]).optional()) });
 
-export function jobRoutes(services: Services) {
-  const { pool, world } = services;
+interface HeadCall {
+  visit: Visit;
+  params: { name: string };
+  signal: AbortSignal;
+}
 
-  async function askHead<Name extends CallName>(c: JobContext, name: Name, request: CallRequest<Name>) {
-    const reply = await withNodes(
-      services,
-      c.req.param("name") ?? "",
-      whenClientLeaves(c.env.outgoing),
-      (cluster, reach) => pool.call(cluster, 0, name, request, reach),
-    );
-    return Response.json(reply);
-  }
+function askHead<Name extends CallName>(
+  { visit, params, signal }: HeadCall,
+  name: Name,
+  request: CallRequest<Name>,
+) {
+  return withNodes(visit, params.name, signal, (cluster, reach) =>
+    visit.pool.call(cluster, 0, name, request, reach),
+  );
+}
 
-  return new Hono<{ Bindings: HttpBindings }>()
-    .get("/clusters/:name/jobs", (c) =>
-      askHead(c, "jobs", { skipFinished: !!readQuery(c, queueQuery).skip_finished }),
-    )
-    .get("/clusters/:name/jobs/:id", (c) => {
-      const id = c.req.param("id");
-      return askHead(c, "jobLog", { job: id === "latest" ? id : jobId(id), ...readQuery(c, jobQuery) });
-    })
-    .get("/clusters/:name/hook-log", (c) =>
-      askHead(c, "hookLog", { event: checked(hookEvent, readQuery(c, hookQuery).event) }),
-    )
-    .post("/clusters/:name/cancel", async (c) => {
+export const jobRoutes = [
+  route({
+    id: "listClusterJobs",
+    method: "GET",
+    path: "/clusters/:name/jobs",
+    summary: "List the jobs on a cluster",
+    access: "viewer",
+    query: queueQuery,
+    reply: { json: "Job[]" },
+    handle: (call) => askHead(call, "jobs", { skipFinished: !!call.query.skip_finished }),
+  }),
+  route({
+    id: "getClusterJob",
+    method: "GET",
+    path: "/clusters/:name/jobs/:id",
+    summary: "Describe a job on a cluster, and its log. The id may be `latest`",
+    access: "viewer",
+    query: jobQuery,
+    reply: { json: "JobLog" },
+    handle(call) {
+      const { id } = call.params;
+      return askHead(call, "jobLog", { job: id === "latest" ? id : jobId(id), ...call.query });
+    },
+  }),
+  route({
+    id: "getHookLog",
+    method: "GET",
+    path: "/clusters/:name/hook-log",
+    summary: "Give the output of a cluster's hook",
+    access: "viewer",
+    query: hookQuery,
+    reply: { json: "HookLog" },
+    handle: (call) => askHead(call, "hookLog", call.query),
+  }),
+  route({
+    id: "cancelClusterJobs",
+    method: "POST",
+    path: "/clusters/:name/cancel",
+    summary: "Cancel jobs on a cluster",
+    access: "user",
+    body: cancelBody,
+    reply: { json: "CancelResult" },
+    handle(call) {
       const {
-        request_id: requestId = world.clock.uuid(),
+        request_id: requestId = call.visit.world.clock.uuid(),
         job_ids: ids = [],
         all = false,
-      } = await readBody(c, cancelBody);
-      return askHead(c, "cancel", { requestId, ids, all });
-    })
-    .get("/clusters/:name/jobs/:id/log", async (c) => {
-      const { offset = 0, follow = true, ...which } = readQuery(c, logQuery);
-      const request = { job: jobId(c.req.param("id")), offset, follow, ...which };
-      const { outgoing } = c.env;
-      const signal = whenClientLeaves(outgoing);
+      } = call.body;
+      return askHead(call, "cancel", { requestId, ids, all });
+    },
+  }),
+  route({
+    id: "readClusterJobLog",
+    method: "GET",
+    path: "/clusters/:name/jobs/:id/log",
+    summary: "Read or follow the log of a job on a cluster, from a byte on",
+    access: "viewer",
+    query: logQuery,
+    reply: "bytes",
+    async handle({ visit, params, query: { offset = 0, follow = true, ...which }, signal, outgoing }) {
+      const request = { job: jobId(params.id), offset, follow, ...which };
       const relay = async (chunks: AsyncIterable<Buffer>) => {
         for await (const chunk of chunks) {
           if (!outgoing.headersSent) outgoing.writeHead(200, { "content-type": "application/octet-stream" });
@@ -64,8 +99,8 @@ export function jobRoutes(services: Services) {
         }
       };
       try {
-        await withNodes(services, c.req.param("name"), signal, (cluster, reach) =>
-          pool.use(cluster, 0, reach, (head) => relay(head.open("log", request, signal).end())),
+        await withNodes(visit, params.name, signal, (cluster, reach) =>
+          visit.pool.use(cluster, 0, reach, (head) => relay(head.open("log", request, signal).end())),
         );
         outgoing.end();
       } catch (error) {
@@ -73,9 +108,9 @@ export function jobRoutes(services: Services) {
         // Cut off, not ended, so that no reader takes it for the whole log. It learns why when it resumes.
         outgoing.socket?.end();
       }
-      return RESPONSE_ALREADY_SENT;
-    });
-}
+    },
+  }),
+];
 
 function jobId(text: string): number {
   if (/^\d{1,15}$/.test(text)) return Number(text);

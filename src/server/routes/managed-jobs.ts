@@ -1,6 +1,4 @@
 import { once } from "node:events";
-import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
-import { type Context, Hono } from "hono";
 import * as z from "zod";
 import { Notifier } from "../../base/async.ts";
 import { readGrowingFile, tailOffset } from "../../base/growing-file.ts";
@@ -12,20 +10,16 @@ import {
   type JobQueueReport,
   MANAGED_JOB_STATUSES,
   MAX_ARRAY_SIZE,
-  type ManagedTaskLog,
 } from "../../protocol/managed-jobs.ts";
 import { statusOf } from "../../state/job-store.ts";
-import type { ApiEnv } from "../dispatch.ts";
-import { checked, previewBody, query, readBody, readQuery, requestId, workFields } from "../input.ts";
+import { checked, previewBody, query, requestId, workFields } from "../input.ts";
 import { withJobStorage } from "../job-buckets.ts";
 import { previewJob, submitJobs } from "../job-submission.ts";
 import { explainJob, taskViews } from "../job-views.ts";
 import { shutdownOf } from "../orders.ts";
-import { whenClientLeaves } from "../responses.ts";
-import type { Services } from "../services.ts";
+import { route } from "../route.ts";
+import type { Visit } from "../visit.ts";
 import { streamProgress } from "./requests.ts";
-
-type JobContext = Context<ApiEnv>;
 
 const LONG_POLL_MS = 20_000;
 const wholeNumber = z
@@ -66,110 +60,164 @@ const whyQuery = z.object({ after: query.count, wait: query.flag });
 const taskQuery = z.object({ tail: query.count });
 const logQuery = z.object({ offset: query.count, follow: query.flag });
 
-export function managedJobRoutes(services: Services) {
-  const { jobs, jobFolders, jobUpdates } = services;
-  const jobOf = (c: JobContext) => {
-    const id = c.req.param("id");
-    return jobs.find(id === "latest" ? {} : { ids: [checked(wholeNumber, id)] });
+function jobOf({ jobs }: Visit, id: string) {
+  return jobs.find(id === "latest" ? {} : { ids: [checked(wholeNumber, id)] });
+}
+
+async function taskOf(visit: Visit, params: { id: string; task: string }) {
+  const stored = await jobOf(visit, params.id);
+  const index = checked(wholeNumber, params.task);
+  const task = (await taskViews(visit, stored))[index];
+  if (!task)
+    throw failure("not_found", `Job ${stored.job.id} has no task ${index}.`, { code: "job_not_found" });
+  if (stored.isExpired) {
+    throw failure(
+      "not_found",
+      `The logs of job ${task.job_id} are past their retention, and have been deleted.`,
+      {
+        next: "`jobs.retention_days` in the config sets how long they are kept.",
+      },
+    );
+  }
+  return task;
+}
+
+/** What it gives resolves once the job has changed since it last did. */
+function following({ jobUpdates }: Visit, id: number, signal: AbortSignal) {
+  const changes = new Notifier();
+  let hasChanged = true;
+  const onChange = () => {
+    hasChanged = true;
+    changes.notify();
   };
+  jobUpdates.on(String(id), onChange);
+  signal.addEventListener("abort", () => jobUpdates.off(String(id), onChange));
+  return async () => {
+    if (!hasChanged) await changes.next({ signal, timeoutMs: LONG_POLL_MS });
+    hasChanged = false;
+  };
+}
 
-  async function taskOf(c: JobContext) {
-    const stored = await jobOf(c);
-    const index = checked(wholeNumber, c.req.param("task"));
-    const task = (await taskViews(services, stored))[index];
-    if (!task)
-      throw failure("not_found", `Job ${stored.job.id} has no task ${index}.`, { code: "job_not_found" });
-    if (stored.isExpired) {
-      throw failure(
-        "not_found",
-        `The logs of job ${task.job_id} are past their retention, and have been deleted.`,
-        {
-          next: "`jobs.retention_days` in the config sets how long they are kept.",
-        },
-      );
-    }
-    return task;
-  }
-
-  /** `changed` resolves once the job has changed since it last did. */
-  function following(id: number, signal: AbortSignal) {
-    const changes = new Notifier();
-    let hasChanged = true;
-    const onChange = () => {
-      hasChanged = true;
-      changes.notify();
-    };
-    jobUpdates.on(String(id), onChange);
-    signal.addEventListener("abort", () => jobUpdates.off(String(id), onChange));
-    return async () => {
-      if (!hasChanged) await changes.next({ signal, timeoutMs: LONG_POLL_MS });
-      hasChanged = false;
-    };
-  }
-
-  return new Hono<ApiEnv>()
-    .get("/jobs", async (c) => {
-      const filter = readQuery(c, queueQuery);
+export const managedJobRoutes = [
+  route({
+    id: "listJobs",
+    method: "GET",
+    path: "/jobs",
+    summary: "List managed jobs, newest first",
+    access: "viewer",
+    query: queueQuery,
+    reply: { json: "JobQueueReport" },
+    async handle({ visit, query: filter }) {
       const tasks: JobQueueReport["tasks"] = [];
-      for (const stored of await jobs.list(filter)) tasks.push(...(await taskViews(services, stored)));
-      return c.json({ tasks, counts: await jobs.count(filter) } satisfies JobQueueReport);
-    })
-    .post("/jobs", async (c) => {
-      const body = await readBody(c, launchBody);
-      return c.json(await submitJobs(c.var.visit, body, whenClientLeaves(c.env.outgoing)), 202);
-    })
-    .post("/jobs/preview", async (c) => c.json(await previewJob(c.var.visit, await readBody(c, previewBody))))
-    .post("/jobs/cancel", async (c) => {
-      const body = await readBody(c, cancelBody);
-      return c.json(await jobs.cancel({ ids: body.job_ids, name: body.name }, shutdownOf(body)));
-    })
-    .post("/jobs/:id/retry", async (c) => {
-      const { request_id: id } = await readBody(c, retryBody);
-      const { job } = await jobOf(c);
-      const retry = () => jobs.retry(id, job.id, c.var.visit.caller.user);
-      const submission = {
-        requestId: id,
-        // A retry that is bound to be refused must make no bucket.
-        tasks: isFinal(statusOf(job)) ? await jobs.workLeftOf(job) : [],
-        command: `aloft jobs retry ${job.id}`,
-        signal: whenClientLeaves(c.env.outgoing),
-        isRetry: true,
-      };
-      return c.json(await withJobStorage(services, submission, retry), 202);
-    })
-    .get("/jobs/submissions/:request/progress", (c) => {
-      streamProgress(services, checked(requestId, c.req.param("request")), c.env.outgoing);
-      return RESPONSE_ALREADY_SENT;
-    })
-    .get("/jobs/:id/why", async (c) => {
-      const { after, wait } = readQuery(c, whyQuery);
-      const signal = whenClientLeaves(c.env.outgoing);
-      const { id } = (await jobOf(c)).job;
-      const changed = following(id, signal);
+      for (const stored of await visit.jobs.list(filter)) tasks.push(...(await taskViews(visit, stored)));
+      return { tasks, counts: await visit.jobs.count(filter) };
+    },
+  }),
+  route({
+    id: "launchJobs",
+    method: "POST",
+    path: "/jobs",
+    summary: "Submit a managed job, or an array of them",
+    access: "user",
+    body: launchBody,
+    reply: { json: "AcceptedJobs", status: 202 },
+    handle: ({ visit, body, signal }) => submitJobs(visit, body, signal),
+  }),
+  route({
+    id: "previewJob",
+    method: "POST",
+    path: "/jobs/preview",
+    summary: "Say what submitting a managed job would do",
+    access: "user",
+    body: previewBody,
+    reply: { json: "JobPreview" },
+    handle: ({ visit, body }) => previewJob(visit, body),
+  }),
+  route({
+    id: "cancelJobs",
+    method: "POST",
+    path: "/jobs/cancel",
+    summary: "Cancel managed jobs",
+    access: "user",
+    body: cancelBody,
+    reply: { json: "JobCancelResult" },
+    handle: ({ visit, body }) => visit.jobs.cancel({ ids: body.job_ids, name: body.name }, shutdownOf(body)),
+  }),
+  route({
+    id: "retryJob",
+    method: "POST",
+    path: "/jobs/:id/retry",
+    summary: "Run a managed job that has failed or was cancelled again, as a new job",
+    access: "user",
+    body: retryBody,
+    reply: { json: "AcceptedJobs", status: 202 },
+    async handle({ visit, params, body: { request_id: requestId }, signal }) {
+      const { jobs, caller } = visit;
+      const { job } = await jobOf(visit, params.id);
+      // A retry that is bound to be refused must make no bucket.
+      const tasks = isFinal(statusOf(job)) ? await jobs.workLeftOf(job) : [];
+      const submission = { requestId, tasks, command: `aloft jobs retry ${job.id}`, signal, isRetry: true };
+      return withJobStorage(visit, submission, () => jobs.retry(requestId, job.id, caller.user));
+    },
+  }),
+  route({
+    id: "followSubmission",
+    method: "GET",
+    path: "/jobs/submissions/:request/progress",
+    summary: "Follow the uploads to buckets of a submission that is under way",
+    access: "user",
+    reply: { lines: "Progress" },
+    handle: ({ visit, params, outgoing }) =>
+      streamProgress(visit, checked(requestId, params.request), outgoing),
+  }),
+  route({
+    id: "explainJob",
+    method: "GET",
+    path: "/jobs/:id/why",
+    summary: "Give a managed job's tasks and timeline. The id may be `latest`",
+    access: "viewer",
+    query: whyQuery,
+    reply: { json: "JobExplanation" },
+    async handle({ visit, params, query: { after, wait }, signal }) {
+      const { id } = (await jobOf(visit, params.id)).job;
+      const changed = following(visit, id, signal);
       for (;;) {
         await changed();
-        const explanation = await explainJob(services, await jobs.find({ ids: [id] }), after);
+        const explanation = await explainJob(visit, await visit.jobs.find({ ids: [id] }), after);
         const hasNews = explanation.events.length > 0 || isFinal(explanation.status);
-        if (!wait || hasNews || signal.aborted) return c.json(explanation);
+        if (!wait || hasNews || signal.aborted) return explanation;
       }
-    })
-    .get("/jobs/:id/tasks/:task", async (c) => {
+    },
+  }),
+  route({
+    id: "getJobTask",
+    method: "GET",
+    path: "/jobs/:id/tasks/:task",
+    summary: "Describe a task of a managed job, and its log",
+    access: "viewer",
+    query: taskQuery,
+    reply: { json: "ManagedTaskLog" },
+    async handle({ visit, params, query: { tail } }) {
+      const { jobFolders } = visit;
       // Read before the size, so that a complete log is never given with an earlier size.
-      const task = await taskOf(c);
+      const task = await taskOf(visit, params);
       const size = jobFolders.logSize(task.job_id, task.task_id);
-      const start = await tailOffset(
-        jobFolders.logPath(task.job_id, task.task_id),
-        size,
-        readQuery(c, taskQuery).tail,
-      );
-      return c.json({ job: task, start, size, complete: isFinal(task.status) } satisfies ManagedTaskLog);
-    })
-    .get("/jobs/:id/tasks/:task/log", async (c) => {
-      const { offset = 0, follow = true } = readQuery(c, logQuery);
-      const { job_id: id, task_id: index } = await taskOf(c);
-      const { outgoing } = c.env;
-      const signal = whenClientLeaves(outgoing);
-      const changed = following(id, signal);
+      const start = await tailOffset(jobFolders.logPath(task.job_id, task.task_id), size, tail);
+      return { job: task, start, size, complete: isFinal(task.status) };
+    },
+  }),
+  route({
+    id: "readJobTaskLog",
+    method: "GET",
+    path: "/jobs/:id/tasks/:task/log",
+    summary: "Read or follow the log of a managed job's task, from a byte on",
+    access: "viewer",
+    query: logQuery,
+    reply: "bytes",
+    async handle({ visit, params, query: { offset = 0, follow = true }, signal, outgoing }) {
+      const { jobs, jobFolders } = visit;
+      const { job_id: id, task_id: index } = await taskOf(visit, params);
+      const changed = following(visit, id, signal);
       let isComplete = false;
       const file = {
         path: jobFolders.logPath(id, index),
@@ -187,9 +235,9 @@ export function managedJobRoutes(services: Services) {
           if (!outgoing.write(chunk)) await once(outgoing, "drain", { signal });
         }
       } catch (error) {
-        if (!signal.aborted) services.world.observer.bug(error);
+        if (!signal.aborted) visit.world.observer.bug(error);
       }
       outgoing.end();
-      return RESPONSE_ALREADY_SENT;
-    });
-}
+    },
+  }),
+];

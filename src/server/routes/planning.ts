@@ -1,10 +1,9 @@
-import { Hono } from "hono";
 import * as z from "zod";
 import type { GpuQuery, PlanBody } from "../../protocol/planning.ts";
-import type { ApiEnv } from "../dispatch.ts";
 import { listGpus } from "../gpus.ts";
-import { configSchema, readBody, taskSchema } from "../input.ts";
+import { configSchema, taskSchema } from "../input.ts";
 import { plan } from "../plan.ts";
+import { route } from "../route.ts";
 
 const planBody: z.ZodType<PlanBody> = z.strictObject({
   task: taskSchema,
@@ -19,8 +18,25 @@ const gpuQuery: z.ZodType<GpuQuery> = z.strictObject({
   config: configSchema,
 });
 
-export function planningRoutes() {
-  return new Hono<ApiEnv>()
-    .post("/plan", async (c) => c.json(await plan(c.var.visit, await readBody(c, planBody))))
-    .post("/gpus", async (c) => c.json(await listGpus(c.var.visit, await readBody(c, gpuQuery))));
-}
+export const planningRoutes = [
+  route({
+    id: "planTask",
+    method: "POST",
+    path: "/plan",
+    summary: "Say where a task would run, and at what price",
+    access: "viewer",
+    body: planBody,
+    reply: { json: "PlanReport" },
+    handle: ({ visit, body }) => plan(visit, body),
+  }),
+  route({
+    id: "listGpus",
+    method: "POST",
+    path: "/gpus",
+    summary: "List accelerators and their prices",
+    access: "viewer",
+    body: gpuQuery,
+    reply: { json: "GpuReport" },
+    handle: ({ visit, body }) => listGpus(visit, body),
+  }),
+];

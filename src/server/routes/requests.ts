@@ -1,15 +1,13 @@
 import type { ServerResponse } from "node:http";
-import type { HttpBindings } from "@hono/node-server";
-import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
-import { Hono } from "hono";
 import * as z from "zod";
 import { Notifier } from "../../base/async.ts";
 import type { Progress, RequestUpdate } from "../../protocol/api.ts";
 import { failure } from "../../protocol/failure.ts";
 import { isRequestFinished } from "../../protocol/statuses.ts";
 import type { RequestRecord } from "../../state/records.ts";
-import { query, readQuery } from "../input.ts";
+import { query } from "../input.ts";
 import { whenClientLeaves } from "../responses.ts";
+import { route } from "../route.ts";
 import type { Services } from "../services.ts";
 import { requestView } from "../views.ts";
 
@@ -17,46 +15,62 @@ const PROGRESS_INTERVAL_MS = 80;
 const listQuery = z.object({ ids: query.list, cluster: query.text, all: query.flag, limit: query.count });
 const eventsQuery = z.object({ after: query.count, follow: query.flag });
 
-export function requestRoutes(services: Services) {
-  const { store } = services.world;
-
-  async function find(idOrPrefix: string): Promise<RequestRecord> {
-    const exact = await store.request(idOrPrefix);
-    const [match, other] = exact
-      ? [exact]
-      : await store.findRequests({ prefixes: [idOrPrefix], unfinished: false, limit: 2 });
-    if (other)
-      throw failure("invalid_request", `Several requests begin with ${idOrPrefix}.`, {
-        next: "Give more of the id.",
-      });
-    if (match) return match;
-    throw failure("not_found", `There is no request ${idOrPrefix}.`, {
-      next: "`aloft api status -a` lists those of the last day.",
+async function find({ world: { store } }: Services, idOrPrefix: string): Promise<RequestRecord> {
+  const exact = await store.request(idOrPrefix);
+  const [match, other] = exact
+    ? [exact]
+    : await store.findRequests({ prefixes: [idOrPrefix], unfinished: false, limit: 2 });
+  if (other)
+    throw failure("invalid_request", `Several requests begin with ${idOrPrefix}.`, {
+      next: "Give more of the id.",
     });
-  }
-
-  return new Hono<{ Bindings: HttpBindings }>()
-    .get("/requests", async (c) => {
-      const { ids, cluster, all, limit } = readQuery(c, listQuery);
-      const found = await store.findRequests({
-        prefixes: ids,
-        cluster,
-        unfinished: !all && ids.length === 0,
-        limit,
-      });
-      return c.json(found.map(requestView));
-    })
-    .post("/requests/:id/cancel", async (c) => {
-      const request = await find(c.req.param("id"));
-      await services.clusters.cancel(request);
-      return c.json(requestView(await find(request.id)));
-    })
-    .get("/requests/:id/events", async (c) => {
-      const { after = 0, follow = true } = readQuery(c, eventsQuery);
-      await streamUpdates(services, await find(c.req.param("id")), { after, follow }, c.env.outgoing);
-      return RESPONSE_ALREADY_SENT;
-    });
+  if (match) return match;
+  throw failure("not_found", `There is no request ${idOrPrefix}.`, {
+    next: "`aloft api status -a` lists those of the last day.",
+  });
 }
+
+export const requestRoutes = [
+  route({
+    id: "listRequests",
+    method: "GET",
+    path: "/requests",
+    summary: "List requests to change clusters, newest first",
+    access: "viewer",
+    query: listQuery,
+    reply: { json: "RequestInfo[]" },
+    async handle({ visit, query: { ids, cluster, all, limit } }) {
+      const unfinished = !all && ids.length === 0;
+      const found = await visit.world.store.findRequests({ prefixes: ids, cluster, unfinished, limit });
+      return found.map(requestView);
+    },
+  }),
+  route({
+    id: "cancelRequest",
+    method: "POST",
+    path: "/requests/:id/cancel",
+    summary: "Cancel a request",
+    access: "user",
+    reply: { json: "RequestInfo" },
+    async handle({ visit, params }) {
+      const request = await find(visit, params.id);
+      await visit.clusters.cancel(request);
+      return requestView(await find(visit, request.id));
+    },
+  }),
+  route({
+    id: "followRequest",
+    method: "GET",
+    path: "/requests/:id/events",
+    summary: "Read or follow a request's events, after any one of them",
+    access: "viewer",
+    query: eventsQuery,
+    reply: { lines: "RequestUpdate" },
+    async handle({ visit, params, query: { after = 0, follow = true }, outgoing }) {
+      await streamUpdates(visit, await find(visit, params.id), { after, follow }, outgoing);
+    },
+  }),
+];
 
 /** One JSON object a line. Events come from the database, so that a reader can resume at any of them. */
 async function streamUpdates(

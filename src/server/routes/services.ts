@@ -1,18 +1,12 @@
 import { readFileSync } from "node:fs";
-import { Hono } from "hono";
+import type { ServerResponse } from "node:http";
 import * as z from "zod";
 import { balancerFiles } from "../../balancer/files.ts";
 import { ifExists } from "../../base/errors.ts";
-import {
-  type ServiceDownBody,
-  type ServiceReport,
-  type ServiceUpdateBody,
-  UPDATE_MODES,
-} from "../../protocol/services.ts";
+import { type ServiceDownBody, type ServiceUpdateBody, UPDATE_MODES } from "../../protocol/services.ts";
 import { noSuchService } from "../../serve/serving.ts";
-import type { ApiEnv } from "../dispatch.ts";
-import { checked, previewBody, query, readBody, readQuery, workFields } from "../input.ts";
-import { whenClientLeaves } from "../responses.ts";
+import { checked, previewBody, query, workFields } from "../input.ts";
+import { route } from "../route.ts";
 import { previewService, submitService } from "../service-submission.ts";
 import { explainService, serviceView } from "../service-views.ts";
 import type { Services } from "../services.ts";
@@ -30,47 +24,102 @@ const downBody: z.ZodType<ServiceDownBody> = z.strictObject({
 const listQuery = z.object({ names: query.list });
 const replicaId = z.coerce.number().int().min(1);
 
-export function serviceRoutes(services: Services) {
-  const { serving, serviceFolders, home } = services;
-  const idOf = (name: string) => {
-    const service = serving.find(name);
-    if (!service) throw noSuchService(name);
-    return service.id;
-  };
-  const logAt = (path: string) => new Uint8Array(ifExists(() => readFileSync(path)) ?? []);
+const SUMMARIES = { up: "Bring a service up", update: "Give a service a new version" };
 
-  const routes = new Hono<ApiEnv>()
-    .get("/services", (c) => {
-      const { chosen, unmatched } = matchNames(
-        serving.list(),
-        readQuery(c, listQuery).names,
-        ({ name }) => name,
+function idOf({ serving }: Services, name: string): string {
+  const service = serving.find(name);
+  if (!service) throw noSuchService(name);
+  return service.id;
+}
+
+function sendLog(path: string, outgoing: ServerResponse): void {
+  const bytes = ifExists(() => readFileSync(path));
+  outgoing.writeHead(200, { "content-type": "application/octet-stream" }).end(bytes);
+}
+
+export const serviceRoutes = [
+  route({
+    id: "listServices",
+    method: "GET",
+    path: "/services",
+    summary: "List services and their replicas",
+    access: "viewer",
+    query: listQuery,
+    reply: { json: "ServiceReport" },
+    handle({ visit, query: { names } }) {
+      const { chosen, unmatched } = matchNames(visit.serving.list(), names, ({ name }) => name);
+      return { services: chosen.map((service) => serviceView(visit, service)), unmatched };
+    },
+  }),
+  route({
+    id: "explainService",
+    method: "GET",
+    path: "/services/:name/why",
+    summary: "Give a service's timeline, and what it waits for",
+    access: "viewer",
+    reply: { json: "ServiceExplanation" },
+    handle: ({ visit, params }) => explainService(visit, params.name),
+  }),
+  route({
+    id: "readReplicaLog",
+    method: "GET",
+    path: "/services/:name/replicas/:id/log",
+    summary: "Read the log that the server has kept of a replica",
+    access: "viewer",
+    reply: "bytes",
+    handle({ visit, params, outgoing }) {
+      sendLog(
+        visit.serviceFolders.logPath(idOf(visit, params.name), checked(replicaId, params.id)),
+        outgoing,
       );
-      const views = chosen.map((service) => serviceView(services, service));
-      return c.json({ services: views, unmatched } satisfies ServiceReport);
-    })
-    .get("/services/:name/why", async (c) => c.json(await explainService(services, c.req.param("name"))))
-    .get("/services/:name/replicas/:id/log", (c) => {
-      const replica = checked(replicaId, c.req.param("id"));
-      return c.body(logAt(serviceFolders.logPath(idOf(c.req.param("name")), replica)));
-    })
-    .get("/services/:name/balancer/log", (c) =>
-      c.body(logAt(balancerFiles(home, idOf(c.req.param("name"))).log)),
-    )
-    .post("/services/:name/down", async (c) =>
-      c.json(await serving.down(c.req.param("name"), await readBody(c, downBody))),
-    );
+    },
+  }),
+  route({
+    id: "readBalancerLog",
+    method: "GET",
+    path: "/services/:name/balancer/log",
+    summary: "Read the log of a service's load balancer",
+    access: "viewer",
+    reply: "bytes",
+    handle: ({ visit, params, outgoing }) =>
+      sendLog(balancerFiles(visit.home, idOf(visit, params.name)).log, outgoing),
+  }),
+  route({
+    id: "downService",
+    method: "POST",
+    path: "/services/:name/down",
+    summary: "Remove a service, or one of its replicas",
+    access: "user",
+    body: downBody,
+    reply: { json: "ServiceRemoved" },
+    handle: ({ visit, params, body }) => visit.serving.down(params.name, body),
+  }),
+  ...versionRoutes("up"),
+  ...versionRoutes("update"),
+];
 
-  for (const kind of ["up", "update"] as const) {
-    routes.post(`/services/:name/${kind}/preview`, async (c) => {
-      const intent = { name: c.req.param("name"), kind };
-      return c.json(await previewService(c.var.visit, intent, await readBody(c, previewBody)));
-    });
-    routes.post(`/services/:name/${kind}`, async (c) => {
-      const intent = { name: c.req.param("name"), kind };
-      const body = await readBody(c, BODIES[kind]);
-      return c.json(await submitService(c.var.visit, intent, body, whenClientLeaves(c.env.outgoing)), 202);
-    });
-  }
-  return routes;
+function versionRoutes(kind: "up" | "update") {
+  return [
+    route({
+      id: kind === "up" ? "previewServiceUp" : "previewServiceUpdate",
+      method: "POST",
+      path: `/services/:name/${kind}/preview`,
+      summary: `Say what \`serve ${kind}\` would do`,
+      access: "user",
+      body: previewBody,
+      reply: { json: "ServicePreview" },
+      handle: ({ visit, params: { name }, body }) => previewService(visit, { name, kind }, body),
+    }),
+    route({
+      id: `${kind}Service`,
+      method: "POST",
+      path: `/services/:name/${kind}`,
+      summary: SUMMARIES[kind],
+      access: "user",
+      body: BODIES[kind],
+      reply: { json: "AcceptedService", status: 202 },
+      handle: ({ visit, params: { name }, body, signal }) =>
+        submitService(visit, { name, kind }, body, signal),
+    }),
+  ];
 }

@@ -1,16 +1,15 @@
-import { Hono } from "hono";
 import * as z from "zod";
 import { placeLabel, resourcesLabel } from "../../clusters/labels.ts";
 import { hourlyCostOf, type Orphan } from "../../clusters/sweep.ts";
 import { pastCluster } from "../../clusters/usage.ts";
 import { toFailure } from "../../protocol/failure.ts";
 import { hourlyCostOfMachines } from "../../protocol/offer.ts";
-import type { ClusterCost, OrphanInfo, SweepBody, SweepReport } from "../../protocol/spending.ts";
+import type { ClusterCost, OrphanInfo, SweepBody } from "../../protocol/spending.ts";
 import type { Providers } from "../../providers/registry.ts";
 import type { PastCluster } from "../../state/records.ts";
-import type { ApiEnv } from "../dispatch.ts";
-import { configSchema, query, readBody, readQuery } from "../input.ts";
-import { whenClientLeaves } from "../responses.ts";
+import { configSchema, query } from "../input.ts";
+import { assertAdmin } from "../ownership.ts";
+import { route } from "../route.ts";
 import type { Services } from "../services.ts";
 import { settingsFor } from "../settings.ts";
 import { acceleratorsOf, dollars } from "../views.ts";
@@ -23,12 +22,17 @@ const sweepBody: z.ZodType<SweepBody> = z.strictObject({
   config: configSchema,
 });
 
-export function spendingRoutes(services: Services) {
-  const { store, clock, providers } = services.world;
-  const { sweeper } = services;
-  return new Hono<ApiEnv>()
-    .get("/costs", async (c) => {
-      const { days = DEFAULT_DAYS } = readQuery(c, costQuery);
+export const spendingRoutes = [
+  route({
+    id: "listCosts",
+    method: "GET",
+    path: "/costs",
+    summary: "List what each cluster has cost, present and past",
+    access: "viewer",
+    query: costQuery,
+    reply: { json: "ClusterCost[]" },
+    async handle({ visit, query: { days = DEFAULT_DAYS } }) {
+      const { store, clock } = visit.world;
       const now = clock.now();
       const live = (await store.clusters()).flatMap((cluster) => {
         const soFar = pastCluster(cluster, now);
@@ -39,27 +43,37 @@ export function spendingRoutes(services: Services) {
         .filter(({ id }) => !liveIds.has(id))
         .map((past) => costView(past, "TERMINATED"));
       const newestFirst = (costs: ClusterCost[]) => costs.sort((a, b) => b.launched_at - a.launched_at);
-      return c.json([...newestFirst(live), ...newestFirst(gone)]);
-    })
-    .post("/sweep", async (c) => {
-      const body = await readBody(c, sweepBody);
-      const { config, warnings } = await settingsFor(c.var.visit, body.config);
-      const found = await sweeper.look(config, whenClientLeaves(c.env.outgoing));
-      warnings.push(...(await services.volumes.strays(config)));
+      return [...newestFirst(live), ...newestFirst(gone)];
+    },
+  }),
+  route({
+    id: "sweep",
+    method: "POST",
+    path: "/sweep",
+    summary: "Find machines that are on no record. An admin may remove them",
+    access: "user",
+    body: sweepBody,
+    reply: { json: "SweepReport" },
+    async handle({ visit, body, signal }) {
+      const { sweeper, volumes, world, caller } = visit;
+      if (body.remove?.length) assertAdmin(caller, "remove what a sweep finds");
+      const { config, warnings } = await settingsFor(visit, body.config);
+      const found = await sweeper.look(config, signal);
+      warnings.push(...(await volumes.strays(config)));
       // A removal goes on when its client leaves.
       const unstoppable = new AbortController().signal;
       const orphans = found.orphans.map(async (orphan) => {
-        const view = orphanView(providers, orphan);
+        const view = orphanView(world.providers, orphan);
         if (!body.remove?.includes(view.id)) return view;
         return sweeper.remove(orphan, config, unstoppable).then(
           () => ({ ...view, removed: true }),
           (error) => ({ ...view, failure: toFailure(error) }),
         );
       });
-      const report = { orphans: await Promise.all(orphans), failures: found.failures, warnings };
-      return c.json(report satisfies SweepReport);
-    });
-}
+      return { orphans: await Promise.all(orphans), failures: found.failures, warnings };
+    },
+  }),
+];
 
 export function orphanWarnings({ sweeper: { orphans } }: Services): string[] {
   if (orphans.length === 0) return [];

@@ -1,14 +1,13 @@
 import { join } from "node:path";
-import { Hono } from "hono";
 import * as z from "zod";
 import { homeLayout } from "../../base/home.ts";
-import type { StorageDeleteBody, StorageInfo, StorageReport } from "../../protocol/buckets.ts";
+import type { StorageDeleteBody, StorageInfo } from "../../protocol/buckets.ts";
 import { summarize } from "../../protocol/failure.ts";
 import type { BucketRecord } from "../../state/records.ts";
 import type { Users } from "../../state/users.ts";
 import { bucketUrl } from "../../storage/storage.ts";
-import { query, readBody, readQuery } from "../input.ts";
-import type { Services } from "../services.ts";
+import { query } from "../input.ts";
+import { route } from "../route.ts";
 import { matchNames, noticeAutodowns } from "./clusters.ts";
 
 const flag = z.boolean().optional();
@@ -19,11 +18,17 @@ const deleteBody: z.ZodType<StorageDeleteBody> = z.strictObject({
   async: flag,
 });
 
-export function storageRoutes(services: Services) {
-  const { buckets, world, home } = services;
-  return new Hono()
-    .get("/storage", async (c) => {
-      const { names } = readQuery(c, listQuery);
+export const storageRoutes = [
+  route({
+    id: "listStorage",
+    method: "GET",
+    path: "/storage",
+    summary: "List the buckets that tasks have named",
+    access: "viewer",
+    query: listQuery,
+    reply: { json: "StorageReport" },
+    async handle({ visit, query: { names } }) {
+      const { buckets, world, home } = visit;
       const { chosen, unmatched } = matchNames(
         await world.store.buckets(),
         names,
@@ -31,14 +36,23 @@ export function storageRoutes(services: Services) {
       );
       const usersOf = await buckets.users();
       const storage = chosen.map((record) => viewOf(record, usersOf(bucketUrl(record.bucket)), home));
-      return c.json({ storage, unmatched } satisfies StorageReport);
-    })
-    .post("/storage/delete", async (c) => {
-      const body = await readBody(c, deleteBody);
-      await noticeAutodowns(services, (cluster) => cluster.buckets !== undefined);
-      return c.json(await buckets.delete(body));
-    });
-}
+      return { storage, unmatched };
+    },
+  }),
+  route({
+    id: "deleteStorage",
+    method: "POST",
+    path: "/storage/delete",
+    summary: "Delete a bucket that Aloft made, or forget one that it did not",
+    access: "user",
+    body: deleteBody,
+    reply: { json: "StorageDeleted" },
+    async handle({ visit, body }) {
+      await noticeAutodowns(visit, (cluster) => cluster.buckets !== undefined);
+      return visit.buckets.delete(body);
+    },
+  }),
+];
 
 function viewOf(record: BucketRecord, users: Users, home: string): StorageInfo {
   const { bucket, problem } = record;

@@ -1,14 +1,12 @@
-import { Hono } from "hono";
 import * as z from "zod";
 import { ignore, settlesWithin } from "../../base/async.ts";
 import { loadConfig } from "../../config/load.ts";
 import { AloftError } from "../../protocol/failure.ts";
-import type { VolumeApplyBody, VolumeDeleteBody, VolumeReport } from "../../protocol/volumes.ts";
+import type { VolumeApplied, VolumeApplyBody, VolumeDeleteBody, VolumeInfo } from "../../protocol/volumes.ts";
 import type { ClusterRecord } from "../../state/records.ts";
 import { loadVolumeFile } from "../../task/volume-file.ts";
-import type { ApiEnv } from "../dispatch.ts";
-import { configSchema, query, readBody, readQuery, source } from "../input.ts";
-import type { Services } from "../services.ts";
+import { configSchema, query, source } from "../input.ts";
+import { route } from "../route.ts";
 import { settingsFor } from "../settings.ts";
 import type { Visit } from "../visit.ts";
 import { listVolumes, volumeViews } from "../volume-views.ts";
@@ -31,34 +29,53 @@ const applyBody: z.ZodType<VolumeApplyBody> = z.strictObject({
 });
 const deleteBody: z.ZodType<VolumeDeleteBody> = z.strictObject({ id: z.string(), purge: flag, async: flag });
 
-export function volumeRoutes(services: Services) {
-  const { volumes } = services;
-  return new Hono<ApiEnv>()
-    .get("/volumes", async (c) => {
-      const { names, refresh } = readQuery(c, listQuery);
+export const volumeRoutes = [
+  route({
+    id: "listVolumes",
+    method: "GET",
+    path: "/volumes",
+    summary: "List volumes",
+    access: "viewer",
+    query: listQuery,
+    reply: { json: "VolumeReport" },
+    async handle({ visit, query: { names, refresh } }) {
+      const { volumes, home } = visit;
       if (refresh)
         await settlesWithin(
-          Promise.all([volumes.settleAll(), noticeAutodowns(services, hasVolumes)]),
+          Promise.all([volumes.settleAll(), noticeAutodowns(visit, hasVolumes)]),
           CATCH_UP_MS,
         );
-      const { chosen, unmatched } = matchNames(
-        await listVolumes(services),
-        names,
-        ({ volume }) => volume.name,
-      );
-      const warnings = refresh ? await volumes.strays(loadConfig({ home: services.home }).config) : [];
-      const views = await volumeViews(services, chosen);
-      return c.json({ volumes: views, unmatched, warnings } satisfies VolumeReport);
-    })
-    .post("/volumes", async (c) => c.json(await apply(c.var.visit, await readBody(c, applyBody))))
-    .post("/volumes/:name/delete", async (c) => {
-      const body = await readBody(c, deleteBody);
-      await noticeAutodowns(services, hasVolumes);
-      return c.json(await volumes.delete(c.req.param("name"), body));
-    });
-}
+      const { chosen, unmatched } = matchNames(await listVolumes(visit), names, ({ volume }) => volume.name);
+      const warnings = refresh ? await volumes.strays(loadConfig({ home }).config) : [];
+      return { volumes: await volumeViews(visit, chosen), unmatched, warnings };
+    },
+  }),
+  route({
+    id: "applyVolume",
+    method: "POST",
+    path: "/volumes",
+    summary: "Make a volume, or put existing storage on record as one",
+    access: "user",
+    body: applyBody,
+    reply: { json: "VolumeApplied" },
+    handle: ({ visit, body }) => apply(visit, body),
+  }),
+  route({
+    id: "deleteVolume",
+    method: "POST",
+    path: "/volumes/:name/delete",
+    summary: "Delete a volume",
+    access: "user",
+    body: deleteBody,
+    reply: { json: "VolumeDeleted" },
+    async handle({ visit, params, body }) {
+      await noticeAutodowns(visit, hasVolumes);
+      return visit.volumes.delete(params.name, body);
+    },
+  }),
+];
 
-async function apply(services: Visit, body: VolumeApplyBody) {
+async function apply(services: Visit, body: VolumeApplyBody): Promise<VolumeApplied> {
   const { volumes, world } = services;
   const { user } = services.caller;
   const { spec, warnings: ofFile } = loadVolumeFile(body);
@@ -71,7 +88,7 @@ async function apply(services: Visit, body: VolumeApplyBody) {
     else await made;
   }
   const [volume] = await volumeViews(services, [(await world.store.volume(spec.name)) ?? record]);
-  return { volume, is_new: isNew, warnings: [...ofFile, ...warnings] };
+  return { volume: volume as VolumeInfo, is_new: isNew, warnings: [...ofFile, ...warnings] };
 }
 
 const stillOnRecord = (name: string) => (error: unknown) => {
