@@ -26,7 +26,7 @@ function bundlesIn(layer, fileName, kind) {
 const quickStart = {
   name: "quick-start",
   setup({ onResolve, onLoad }) {
-    onResolve({ filter: /\/(task-format|proxied-fetch)\.ts$/ }, ({ kind, path }) =>
+    onResolve({ filter: /\/(task-format|uploader|proxied-fetch)\.ts$/ }, ({ kind, path }) =>
       kind === "dynamic-import" ? { path: `./${basename(path, ".ts")}.cjs`, external: true } : undefined,
     );
     onResolve({ filter: /\/(login-)?bundle\.ts$/ }, ({ kind, path, resolveDir }) =>
@@ -95,6 +95,7 @@ if (!isCurrent) {
     entryPoints: {
       ...Object.fromEntries(PROGRAMS.map((program) => [program, `src/${program}/main.ts`])),
       "task-format": "src/cli/task-format.ts",
+      uploader: "src/client/uploader.ts",
       "proxied-fetch": "src/base/proxied-fetch.ts",
       ...Object.fromEntries([...BUNDLES].map(([file, name]) => [name, file])),
     },

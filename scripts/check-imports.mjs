@@ -21,7 +21,7 @@ const LAYERS = [
 ];
 /** What people see, and the SDK, reach the server over its API and never by import. */
 const CLIENT_SIDE = ["cli", "client"];
-const SHARED_WITH_CLIENTS = [...CLIENT_SIDE, "config", "task", "protocol", "base"];
+const SHARED_WITH_CLIENTS = [...CLIENT_SIDE, "sync", "config", "task", "protocol", "base"];
 const SHARED_BY_PROVIDERS = ["runtime", "pricing", "vm"];
 const REGISTRY = join("providers", "registry.ts");
 

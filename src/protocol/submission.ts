@@ -64,6 +64,29 @@ export interface TaskSubmission {
   overrides?: TaskOverrides;
   /** What relative paths resolve against. */
   cwd: string;
+  /** What `~` stands for. On the private socket it may be left out, and is then the server's. */
+  home?: string;
+  /** A remote caller's files. A path in the task with no entry here is refused. Previews need none. */
+  uploads?: UploadedSource[];
+  /** For a remote caller, the text of the files that `service.tls` names. */
+  tls?: { key: string; cert: string };
+}
+
+export const SOURCE_USES = ["workdir", "git", "mount", "bucket"] as const;
+export const GIT_VARIABLES = ["GIT_URL", "GIT_BRANCH", "GIT_TAG", "GIT_COMMIT_HASH"] as const;
+
+/** The client makes it up. The first half stands for the source, so that its last upload can be found. */
+export const UPLOAD_ID = /^[0-9a-f]{24}-[0-9a-f]{24}$/;
+
+export interface UploadedSource {
+  id: string;
+  use: (typeof SOURCE_USES)[number];
+  /** The absolute path on the caller's machine. For `git`, the URL, a space and the ref, if there is one. */
+  source: string;
+  /** The commit that a workdir has checked out. */
+  commit?: string;
+  /** What a git workdir tells its task. */
+  envs?: Partial<Record<(typeof GIT_VARIABLES)[number], string>>;
 }
 
 /** The layers of settings that only the client can see, lowest priority first. */

@@ -10,6 +10,8 @@ export interface GitAccess {
   token?: string;
   sshKeyPath?: string;
   sshAuthSock?: string;
+  /** Git runs on the user's own machine, for an upload. */
+  isOnClient?: boolean;
   signal?: AbortSignal;
 }
 
@@ -38,6 +40,7 @@ export class GitRemote {
   /** Without credentials. */
   readonly url: string;
   private readonly signal: AbortSignal | undefined;
+  private readonly isOnClient: boolean;
   private readonly settings = [...SETTINGS];
   private readonly env: NodeJS.ProcessEnv;
   private readonly secrets: string[] = [];
@@ -45,6 +48,7 @@ export class GitRemote {
   constructor(access: GitAccess) {
     if (!/^[^-]/.test(access.url) || /\p{Cc}/u.test(access.url)) throw invalidUrl();
     this.signal = access.signal;
+    this.isOnClient = access.isOnClient ?? false;
     this.env = environment(access);
     this.url = /^https?:\/\//i.test(access.url)
       ? this.takeCredentials(access.url, access.token)
@@ -87,7 +91,7 @@ export class GitRemote {
         silence.refresh();
       });
       child.on("error", (error) => {
-        stoppedFor ??= errorCode(error) === "ENOENT" ? gitMissing() : error;
+        stoppedFor ??= errorCode(error) === "ENOENT" ? gitMissing(this.isOnClient) : error;
       });
       child.on("close", (code) => {
         clearTimeout(silence);
@@ -151,7 +155,7 @@ export class GitRemote {
     ) {
       return failure("unreachable", `The host of ${this.url}, or of a submodule, cannot be reached.`, {
         detail,
-        next: "Check the URL, and the network of the machine that runs Aloft's server.",
+        next: `Check the URL, and the network of ${machineOf(this.isOnClient)}.`,
       });
     }
     if (has(/repository.* not found|not appear to be a git repository|repository.* does not exist/i)) {
@@ -212,8 +216,12 @@ function invalidUrl(): AloftError {
   });
 }
 
-function gitMissing(): AloftError {
-  return failure("system", "A git workdir needs git on the machine that runs Aloft's server.", {
-    next: "Install git, run `aloft api stop`, and try again.",
+function machineOf(isOnClient: boolean): string {
+  return isOnClient ? "this machine" : "the machine that runs Aloft's server";
+}
+
+function gitMissing(isOnClient: boolean): AloftError {
+  return failure("system", `A git workdir needs git on ${machineOf(isOnClient)}.`, {
+    next: `Install git${isOnClient ? "" : ", run `aloft api stop`"}, and try again.`,
   });
 }

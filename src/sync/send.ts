@@ -43,6 +43,7 @@ const PROGRESS_INTERVAL_MS = 100;
 
 const reportedFailure = z.object({
   class: z.enum(FAILURE_CLASSES),
+  code: z.string().optional(),
   message: z.string(),
   detail: z.string().optional(),
   next: z.string().optional(),

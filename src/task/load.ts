@@ -41,7 +41,7 @@ export function loadTaskFile(submission: TaskSubmission, { serving = false }: Lo
   checkUniqueNames(taskDocuments.map((node) => Field.root(node, report)));
 
   const flags = readFlags(applicableFlags(submission.overrides ?? {}, kind, report), report);
-  const context = { report, flags, substitution: new Substitution(), cwd: submission.cwd };
+  const context = { report, flags, substitution: new Substitution(), base: submission };
   const built = taskDocuments.map((node) => ({
     task: buildTask(node, context),
     at: Field.root(node, report),

@@ -1,6 +1,7 @@
 // The workdir, copies, buckets and volumes of a task. Paths are resolved here, and never opened.
 import { basename, posix, resolve } from "node:path";
 import { expandHome } from "../../base/files.ts";
+import type { TaskSubmission } from "../../protocol/submission.ts";
 import { BUCKET_URLS, isUrl, storeOf } from "../clouds.ts";
 import type { Field } from "../document/field.ts";
 import type { StorageFields, VolumeFields } from "../schema/mounts.ts";
@@ -10,15 +11,18 @@ import { type Flags, flagField } from "./flags.ts";
 
 type Destination = Pick<FileMount, "destination" | "writtenAs">;
 
-export function localPath(path: string, cwd: string): string {
-  return resolve(cwd, expandHome(path));
+/** Where the task's author stands. */
+export type PathBase = Pick<TaskSubmission, "cwd" | "home">;
+
+export function localPath(path: string, { cwd, home }: PathBase): string {
+  return resolve(cwd, expandHome(path, home));
 }
 
 export function buildWorkdir(
   typed: TaskFields["workdir"],
   at: Field,
   flags: Flags,
-  cwd: string,
+  base: PathBase,
 ): Workdir | null {
   const { workdir: folderFlag, git_url: urlFlag } = flags.overrides;
   const folderAt = flagField("--workdir", folderFlag, at.report);
@@ -40,10 +44,10 @@ export function buildWorkdir(
     const advice = "A git repository goes in workdir.url or --git-url.";
     (folderAt.isSet ? folderAt : at).reject("a local folder", advice);
   }
-  return { kind: "folder", path: localPath(path, cwd) };
+  return { kind: "folder", path: localPath(path, base) };
 }
 
-export function buildMounts(typed: TaskFields["file_mounts"], at: Field, hasWorkdir: boolean, cwd: string) {
+export function buildMounts(typed: TaskFields["file_mounts"], at: Field, hasWorkdir: boolean, base: PathBase) {
   const fileMounts: FileMount[] = [];
   const storageMounts: StorageMount[] = [];
   for (const [key, value] of Object.entries(typed ?? {})) {
@@ -51,9 +55,9 @@ export function buildMounts(typed: TaskFields["file_mounts"], at: Field, hasWork
     const destination = toDestination(key, entryAt, hasWorkdir);
     if (typeof value === "string") {
       if (key.endsWith("/")) entryAt.error("The destination of a copy cannot end in /. Remove it.");
-      fileMounts.push({ ...destination, ...toCopySource(value, entryAt, cwd) });
+      fileMounts.push({ ...destination, ...toCopySource(value, entryAt, base) });
     } else {
-      storageMounts.push({ ...destination, ...toStorage(value, entryAt, cwd) });
+      storageMounts.push({ ...destination, ...toStorage(value, entryAt, base) });
     }
   }
   return { fileMounts, storageMounts };
@@ -75,16 +79,16 @@ function toDestination(written: string, at: Field, hasWorkdir: boolean): Destina
   return destination === written ? { destination } : { destination, writtenAs: written };
 }
 
-function toCopySource(source: string, at: Field, cwd: string): Pick<FileMount, "source" | "kind"> {
+function toCopySource(source: string, at: Field, base: PathBase): Pick<FileMount, "source" | "kind"> {
   if (source.endsWith("/"))
     at.reject("a source that does not end in /", "A folder's contents are copied either way.");
-  if (!isUrl(source)) return { kind: "local", source: localPath(source, cwd) };
+  if (!isUrl(source)) return { kind: "local", source: localPath(source, base) };
   if (!storeOf(source)) at.reject(`a local path or ${BUCKET_URLS}`, "Download other URLs in setup.");
   return { kind: "url", source };
 }
 
-function toStorage(fields: StorageFields, at: Field, cwd: string): Omit<StorageMount, keyof Destination> {
-  const source = toStorageSource(fields.source, at.get("source"), cwd);
+function toStorage(fields: StorageFields, at: Field, base: PathBase): Omit<StorageMount, keyof Destination> {
+  const source = toStorageSource(fields.source, at.get("source"), base);
   const { mount, mount_cached: cached, ...disk } = fields.config ?? {};
   const { read_only: isCacheReadOnly, ...cacheOptions } = cached ?? {};
   const isDisk = fields.store === "volume";
@@ -121,14 +125,14 @@ function toSubPath(written: string, at: Field): string {
   return parts.join("/");
 }
 
-function toStorageSource(source: StorageFields["source"], at: Field, cwd: string): StorageSource | null {
+function toStorageSource(source: StorageFields["source"], at: Field, base: PathBase): StorageSource | null {
   if (source === undefined) return null;
   if (typeof source === "string") {
-    return isUrl(source) ? { kind: "url", url: source } : { kind: "folder", path: localPath(source, cwd) };
+    return isUrl(source) ? { kind: "url", url: source } : { kind: "folder", path: localPath(source, base) };
   }
   const names = new Set<string>();
   const paths = source.map((item, index) => {
-    const path = localPath(item, cwd);
+    const path = localPath(item, base);
     if (isUrl(item)) at.get(index).reject("a local path", "A bucket's URL cannot be in a list.");
     else if (names.has(basename(path))) at.get(index).reject("a base name that no other item has");
     names.add(basename(path));

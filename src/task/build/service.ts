@@ -2,12 +2,12 @@ import type { Field } from "../document/field.ts";
 import { toPortRange } from "../schema/quantities.ts";
 import type { PoolFields, ServiceFields } from "../schema/service.ts";
 import type { Pool, ReadinessProbe, Resources, Service, Task } from "../types.ts";
-import { localPath } from "./mounts.ts";
+import { localPath, type PathBase } from "./mounts.ts";
 
 const DEFAULT_UPSCALE_SECONDS = 300;
 const DEFAULT_DOWNSCALE_SECONDS = 1200;
 
-export function buildService(fields: ServiceFields, at: Field, resources: Resources[], cwd: string): Service {
+export function buildService(fields: ServiceFields, at: Field, resources: Resources[], base: PathBase): Service {
   checkScaling(fields, at);
   const { replica_policy: policy, load_balancer: balancer, tls } = fields;
   const minReplicas = policy?.min_replicas ?? fields.replicas ?? 1;
@@ -32,7 +32,7 @@ export function buildService(fields: ServiceFields, at: Field, resources: Resour
     tokenSecret: balancer?.token_secret ?? null,
     holdSeconds: balancer?.hold_seconds ?? 120,
     drainSeconds: balancer?.drain_seconds ?? 120,
-    tls: tls ? { keyFile: localPath(tls.keyfile, cwd), certFile: localPath(tls.certfile, cwd) } : null,
+    tls: tls ? { keyFile: localPath(tls.keyfile, base), certFile: localPath(tls.certfile, base) } : null,
   };
 }
 

@@ -7,7 +7,7 @@ import type { Report } from "../problems.ts";
 import { type TaskFields, task as taskSchema } from "../schema/task.ts";
 import type { DataEstimate, Task } from "../types.ts";
 import type { Flags } from "./flags.ts";
-import { buildMounts, buildVolumes, buildWorkdir } from "./mounts.ts";
+import { buildMounts, buildVolumes, buildWorkdir, type PathBase } from "./mounts.ts";
 import { buildPolicies } from "./policies.ts";
 import { expandResources } from "./resources.ts";
 import { buildPool, buildService } from "./service.ts";
@@ -17,10 +17,10 @@ export interface BuildContext {
   report: Report;
   flags: Flags;
   substitution: Substitution;
-  cwd: string;
+  base: PathBase;
 }
 
-export function buildTask(document: MapNode, { report, flags, substitution, cwd }: BuildContext): Task {
+export function buildTask(document: MapNode, { report, flags, substitution, base }: BuildContext): Task {
   const written = Field.root(document, report);
   const variables = resolveVariables(written, flags);
   const at = Field.root(substitution.apply(document, written, variables), report);
@@ -33,7 +33,7 @@ export function buildTask(document: MapNode, { report, flags, substitution, cwd 
     flags.resources,
   );
   const numNodes = flags.numNodes ?? fields.num_nodes ?? 1;
-  const workdir = buildWorkdir(fields.workdir, at.get("workdir"), flags, cwd);
+  const workdir = buildWorkdir(fields.workdir, at.get("workdir"), flags, base);
   return {
     name: fields.name ?? null,
     numNodes,
@@ -45,11 +45,11 @@ export function buildTask(document: MapNode, { report, flags, substitution, cwd 
     managedSecrets: buildManagedSecrets(variables.references, fields.managed_secrets),
     setup: fields.setup ?? null,
     run: fields.run ?? null,
-    ...buildMounts(fields.file_mounts, at.get("file_mounts"), workdir !== null, cwd),
+    ...buildMounts(fields.file_mounts, at.get("file_mounts"), workdir !== null, base),
     volumes: buildVolumes(fields.volumes, at.get("volumes"), numNodes),
     ...buildPolicies(fields, at, stacks, flags),
     config: configOf(fields, at),
-    service: fields.service ? buildService(fields.service, at.get("service"), resources, cwd) : null,
+    service: fields.service ? buildService(fields.service, at.get("service"), resources, base) : null,
     pool: fields.pool ? buildPool(fields.pool, at.get("pool")) : null,
     inputs: toEstimate(fields.inputs, at.get("inputs")),
     outputs: toEstimate(fields.outputs, at.get("outputs")),
