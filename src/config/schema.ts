@@ -31,6 +31,7 @@ import {
   slurmSettings,
   vastSettings,
 } from "../task/schema/settings.ts";
+import type { Confinement } from "./confinement.ts";
 
 const ALL_CLOUDS = [...CLOUDS, ...STORAGE_CLOUDS];
 
@@ -267,4 +268,7 @@ export const configSchema = section({
   vast: section(vastSettings),
 });
 
-export type Config = z.output<typeof configSchema>;
+export type Config = z.output<typeof configSchema> & {
+  /** Set if the settings were made for a remote caller. */
+  remote?: Confinement;
+};

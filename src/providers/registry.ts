@@ -10,7 +10,8 @@ import { findSubscription } from "./azure/subscription.ts";
 import { findLogin } from "./gcp/login.ts";
 import { GCP_PRICING } from "./gcp/pricing.ts";
 import type { PricingRules } from "./pricing/rules.ts";
-import type { Provider, ProviderContext } from "./provider.ts";
+import type { Allocation, Provider, ProviderContext } from "./provider.ts";
+import { isSubmittedHere } from "./slurm/submitted-here.ts";
 import { SMALL_CLOUDS } from "./small-clouds.ts";
 import type { StoreLogins } from "./store-logins.ts";
 
@@ -21,6 +22,8 @@ export interface Registration {
   isLastResort?: boolean;
   /** A zone's name does not tell its region, as two Slurm clusters may each have a partition `gpu`. */
   hasAmbiguousZones?: boolean;
+  /** Whether its nodes run under the server's own account, with its files. */
+  isOnThisMachine?(allocation: Allocation): boolean;
   load(context: ProviderContext): Promise<Provider>;
 }
 
@@ -39,6 +42,7 @@ export const REGISTRATIONS: Registration[] = [
     name: "slurm",
     displayName: "Slurm",
     hasAmbiguousZones: true,
+    isOnThisMachine: isSubmittedHere,
     load: async (context) => (await import("./slurm/provider.ts")).createSlurmProvider(context),
   },
   {
@@ -60,6 +64,7 @@ export const REGISTRATIONS: Registration[] = [
     name: "local",
     displayName: "Local",
     isLastResort: true,
+    isOnThisMachine: () => true,
     load: async (context) => (await import("./local/provider.ts")).createLocalProvider(context),
   },
 ];
