@@ -132,7 +132,9 @@ export class Turn implements Reach {
     const owner = { clusterId: this.#clusterId, managedJob: this.#managedJob };
     const about = { clusterName: this.name, ...owner, requestId, at: this.now() };
     const statusBefore = this.#cluster?.status;
-    await store.commit({ ...change, event: note && { ...about, ...note, failure: note.failure ?? null } });
+    const whole = { ...change, event: note && { ...about, ...note, failure: note.failure ?? null } };
+    await store.commit(whole);
+    observer.recorded?.(whole);
     this.#cluster = change.removal ? undefined : (change.cluster ?? this.#cluster);
     this.#request = change.request ?? this.#request;
     if (requestId) observer.requestChanged(requestId);

@@ -5,7 +5,7 @@ import type { Progress } from "../protocol/api.ts";
 import type { Operation } from "../providers/provider.ts";
 import type { Providers } from "../providers/registry.ts";
 import type { ClusterRecord, Work } from "../state/records.ts";
-import type { Store } from "../state/store.ts";
+import type { Change, Store } from "../state/store.ts";
 import type { Storage } from "../storage/storage.ts";
 import type { SharedBlocks } from "./shared-blocks.ts";
 
@@ -50,6 +50,7 @@ export interface World {
     progressed(requestId: string, progress: Progress): void;
     /** A cluster has come, gone or changed its status. The change is reported to its user only after this. */
     statusChanged(name: string, cluster: ClusterRecord | undefined): Promise<string[]>;
+    recorded?(change: Change): void;
     bug(error: unknown): void;
   };
 }

@@ -101,6 +101,7 @@ async function startOver(
     },
     { note: { type: "attempt", message: `${headings[again]} ${summarize(cause)}`, failure: cause } },
   );
+  turn.world.recovering?.();
   turn.contact = noContact();
 }
 

@@ -22,4 +22,6 @@ export interface JobWorld extends World {
   deliver(announcement: Announcement): Promise<void>;
   /** Its record, timeline or log has grown. Must not throw. */
   jobChanged(id: number): void;
+  /** A job is to be begun again. Must not throw. */
+  recovering?(): void;
 }

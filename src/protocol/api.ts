@@ -12,14 +12,11 @@ export const BUILD_HEADER = "aloft-build";
 /** The caller's SSH agent, URI-encoded. The server outlives the login that started it. */
 export const SSH_AGENT_HEADER = "aloft-ssh-auth-sock";
 
-export interface Health {
+export interface ServerInfo {
   status: "healthy";
   version: string;
   commit: string;
   api_version: number;
-}
-
-export interface ServerInfo extends Health {
   pid: number;
   user: { id: string; name: string };
   role: Role;

@@ -1,6 +1,7 @@
 import type * as api from "./api.ts";
 import type * as buckets from "./buckets.ts";
 import type * as jobs from "./managed-jobs.ts";
+import type * as operations from "./operations.ts";
 import type * as planning from "./planning.ts";
 import type * as services from "./services.ts";
 import type * as spending from "./spending.ts";
@@ -13,7 +14,6 @@ export interface Replies {
   CheckReport: api.CheckReport;
   ClusterNetwork: api.ClusterNetwork;
   Explanation: api.Explanation;
-  Health: api.Health;
   HookLog: api.HookLog;
   Job: api.Job;
   JobLog: api.JobLog;
@@ -31,6 +31,9 @@ export interface Replies {
   JobPreview: jobs.JobPreview;
   JobQueueReport: jobs.JobQueueReport;
   ManagedTaskLog: jobs.ManagedTaskLog;
+  Health: operations.Health;
+  Holdings: operations.Holdings;
+  ServerLogPage: operations.ServerLogPage;
   GpuReport: planning.GpuReport;
   PlanReport: planning.PlanReport;
   AcceptedService: services.AcceptedService;

@@ -7,6 +7,7 @@ import { BUILD_HEADER, SSH_AGENT_HEADER } from "../protocol/api.ts";
 import { type Failure, type FailureClass, failure, toFailure } from "../protocol/failure.ts";
 import { type ApiEnv, dispatch } from "./dispatch.ts";
 import { log } from "./log.ts";
+import { observeRequests } from "./observe.ts";
 import { ROUTES } from "./routes/index.ts";
 import type { Services } from "./services.ts";
 
@@ -32,6 +33,7 @@ export function httpStatusOf(refusal: Failure): ContentfulStatusCode {
 
 export function createApp(services: Services, shutDown: (reason: string) => void) {
   const app = new Hono<ApiEnv>();
+  app.use(observeRequests(ROUTES));
 
   app.use(async (c, next) => {
     c.set("visit", { ...services, caller: { user: services.owner, role: "admin", isRemote: false } });

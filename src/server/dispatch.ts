@@ -28,7 +28,7 @@ export async function dispatch(route: Route, c: Context<ApiEnv>): Promise<Respon
   });
   const { reply } = route;
   if (typeof reply === "string" || !("json" in reply)) return RESPONSE_ALREADY_SENT;
-  return c.json(result, reply.status ?? 200);
+  return c.json(result, reply.status ?? (outgoing.statusCode as 200 | 503));
 }
 
 function assertAccess({ access }: Route, caller: Caller): void {

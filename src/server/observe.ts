@@ -18,7 +18,9 @@ export function observeRequests(routes: Route[]): MiddlewareHandler<ApiEnv> {
     const startedAt = performance.now();
     await next();
     const ms = performance.now() - startedAt;
-    const [route] = c.req.matchedRoutes.flatMap(({ method, path }) => byPattern.get(`${method} ${path}`) ?? []);
+    const [route] = c.req.matchedRoutes.flatMap(
+      ({ method, path }) => byPattern.get(`${method} ${path}`) ?? [],
+    );
     const { outgoing } = c.env;
     const status = outgoing.headersSent ? outgoing.statusCode : c.res.status;
     const id = route?.id ?? "other";

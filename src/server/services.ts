@@ -38,7 +38,8 @@ import type { User } from "../state/records.ts";
 import { Store } from "../state/store.ts";
 import { Storage } from "../storage/storage.ts";
 import { Volumes } from "../volumes/volumes.ts";
-import { log } from "./log.ts";
+import { log, openLog } from "./log.ts";
+import { countChange, recoveries } from "./metrics.ts";
 import { SshAliases } from "./ssh-aliases.ts";
 
 /** How long the first `status` after a restart waits to learn of autostops that fired meanwhile. */
@@ -74,6 +75,7 @@ export interface Services {
 
 export async function startServices(home: string): Promise<Services> {
   const settings = loadServerSettings(home);
+  openLog(home, settings.log);
   const database = await openDatabase(homeLayout(home).database);
   const store = new Store(database);
   // Read now: by the time that a node needs it, an upgrade may have replaced the file.
@@ -111,6 +113,7 @@ export async function startServices(home: string): Promise<Services> {
         buckets.usersChanged();
         return aliases.update(name, cluster);
       },
+      recorded: countChange,
       bug,
     },
   };
@@ -128,6 +131,7 @@ export async function startServices(home: string): Promise<Services> {
     jobStore,
     files: jobFolders,
     deliver,
+    recovering: () => recoveries.add(),
     jobChanged(id) {
       jobUpdates.emit(String(id));
       buckets.usersChanged();

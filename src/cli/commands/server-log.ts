@@ -1,44 +1,67 @@
-// `api logs --server-logs` reads the file itself, as it is needed most when no server will start.
-import { createReadStream, statSync } from "node:fs";
+// `api logs --server-logs`. A home's own log is read from its file, as it is needed most when no server will start.
+import { existsSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { aloftHome, homeLayout } from "../../base/home.ts";
+import { cursorOfTail, readLogPage } from "../../base/rotating-log.ts";
 import { failure } from "../../protocol/failure.ts";
+import type { ServerLogEntry, ServerLogPage } from "../../protocol/operations.ts";
 import { EXIT } from "../exit-codes.ts";
+import { dim, type Line, linesOf, red, yellow } from "../output/text.ts";
 import type { Ui } from "../output/ui.ts";
 
-const POLL_MS = 200;
-const NEWLINE = 10;
+const TONES = { info: dim, warn: yellow, error: red };
+
+interface Source {
+  path: string | null;
+  pollMs: number;
+  read(cursor: string | undefined): Promise<ServerLogPage>;
+}
 
 export async function showServerLog(ui: Ui, { tail, follow }: { tail: number; follow: boolean }) {
-  const path = homeLayout(aloftHome()).serverLog;
-  const sizeNow = () => statSync(path, { throwIfNoEntry: false })?.size;
-  if (sizeNow() === undefined) {
-    throw failure("not_found", "The server has no log yet.", { next: "Run `aloft api start`." });
+  const source = ownLog(tail);
+  let cursor: string | undefined;
+  while (!ui.results.isClosed) {
+    const page = await source.read(cursor);
+    cursor = page.cursor;
+    ui.print(...page.lines.flatMap(readable));
+    await ui.results.flush();
+    if (page.lines.length > 0) continue;
+    if (!follow) break;
+    await setTimeout(source.pollMs);
   }
-  let offset = tail > 0 ? await startOfLastLines(path, tail) : 0;
-  for (;;) {
-    const size = sizeNow() ?? 0;
-    // A log that has shrunk was rotated.
-    if (size < offset) offset = 0;
-    for await (const chunk of size > offset ? createReadStream(path, { start: offset }) : []) {
-      await ui.results.write(chunk);
-      offset += chunk.length;
-    }
-    if (!follow || ui.results.isClosed) break;
-    await setTimeout(POLL_MS);
-  }
-  ui.report({ path });
+  ui.report({ path: source.path });
   return EXIT.success;
 }
 
-async function startOfLastLines(path: string, count: number): Promise<number> {
-  let starts = [0];
-  let offset = 0;
-  for await (const chunk of createReadStream(path) as AsyncIterable<Buffer>) {
-    for (let at = chunk.indexOf(NEWLINE); at >= 0; at = chunk.indexOf(NEWLINE, at + 1))
-      starts.push(offset + at + 1);
-    offset += chunk.length;
-    starts = starts.slice(-count - 1);
+function ownLog(tail: number): Source {
+  const path = homeLayout(aloftHome()).serverLog;
+  if (!existsSync(path)) {
+    throw failure("not_found", "The server has no log yet.", { next: "Run `aloft api start`." });
   }
-  return starts.filter((start) => start < offset).slice(-count)[0] ?? 0;
+  const read = async (cursor?: string) => readLogPage(path, cursor ?? (await cursorOfTail(path, tail)));
+  return { path, pollMs: 200, read };
+}
+
+/** What a crash printed is no JSON, and is shown as it is. */
+function readable(line: string): Line[] {
+  const entry = parseEntry(line);
+  if (!entry) return [line];
+  const { error, ...fields } = entry.fields;
+  const pairs = Object.entries(fields).map(([name, value]) => {
+    const isWord = typeof value === "string" && /^[^\s"]+$/.test(value);
+    return dim(` ${name}=${isWord ? value : JSON.stringify(value)}`);
+  });
+  const level = TONES[entry.level](entry.level.toUpperCase().padEnd(5));
+  const trace = error === undefined ? [] : linesOf(String(error)).map((text) => `    ${text}`);
+  return [[dim(entry.time), " ", level, " ", entry.message, ...pairs], ...trace];
+}
+
+function parseEntry(line: string): ServerLogEntry | undefined {
+  try {
+    const entry = JSON.parse(line) as ServerLogEntry;
+    const hasText = typeof entry.time === "string" && typeof entry.message === "string";
+    return hasText && Object.hasOwn(TONES, entry.level) && entry.fields ? entry : undefined;
+  } catch {
+    return undefined;
+  }
 }

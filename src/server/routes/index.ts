@@ -4,6 +4,7 @@ import { infraRoutes } from "./infra.ts";
 import { jobRoutes } from "./jobs.ts";
 import { managedJobRoutes } from "./managed-jobs.ts";
 import { networkRoutes } from "./network.ts";
+import { operationRoutes } from "./operations.ts";
 import { planningRoutes } from "./planning.ts";
 import { requestRoutes } from "./requests.ts";
 import { serviceRoutes } from "./services.ts";
@@ -14,6 +15,7 @@ import { volumeRoutes } from "./volumes.ts";
 /** Every route of the API. Where two paths could match, the earlier one does. */
 export const ROUTES: Route[] = [
   ...infraRoutes,
+  ...operationRoutes,
   ...planningRoutes,
   ...clusterRoutes,
   ...jobRoutes,

@@ -23,15 +23,6 @@ const HEALTH = {
 
 export const infraRoutes = [
   route({
-    id: "getHealth",
-    method: "GET",
-    path: "/health",
-    summary: "Tell that the server is up, and its version",
-    access: "public",
-    reply: { json: "Health" },
-    handle: () => HEALTH,
-  }),
-  route({
     id: "getInfo",
     method: "GET",
     path: "/info",
