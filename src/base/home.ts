@@ -16,6 +16,7 @@ export function homeLayout(home: string) {
     serverFolder: join(home, "server"),
     serverLock: join(home, "server", "lock"),
     serverLog: join(home, "server", "server.log"),
+    deployment: join(home, "server", "deployment.json"),
     balancers: join(home, "balancers"),
     ssh: join(home, "ssh"),
     cache: join(home, "cache"),

@@ -1,5 +1,6 @@
 import { type Command, type CommanderError, Option } from "commander";
 import { BUILD } from "../base/build.ts";
+import { defineAccountCommands } from "./definitions/accounts.ts";
 import { defineClusterCommands } from "./definitions/clusters.ts";
 import { AloftCommand, type Observer } from "./definitions/command.ts";
 import { defineJobCommands } from "./definitions/jobs.ts";
@@ -54,6 +55,7 @@ export function buildProgram(ui: Ui, observer: Observer): AloftCommand {
   defineClusterCommands(program.commandsGroup("Clusters:"));
   defineStorageCommands(program);
   defineVolumeCommands(program);
+  defineAccountCommands(program.commandsGroup("Team:"));
   defineSetupCommands(program.commandsGroup("Setup:"));
   program.helpCommand("help [command]", "Show the help of a command");
   defineRefusals(program);

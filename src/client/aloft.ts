@@ -20,6 +20,7 @@ import type {
 import type { GpuQuery, GpuReport, PlanBody, PlanReport } from "../protocol/planning.ts";
 import type { ClusterCost, SweepBody, SweepReport } from "../protocol/spending.ts";
 import type { ConfigSubmission } from "../protocol/submission.ts";
+import { Accounts } from "./accounts.ts";
 import { Connection, type ConnectionOptions, newRequestId } from "./connection.ts";
 import { followLog, type LogOptions } from "./follow-log.ts";
 import { followRequest } from "./follow-request.ts";
@@ -34,6 +35,7 @@ const requestPath = (id: string) => `/api/requests/${encodeURIComponent(id)}`;
 
 /** The typed client of Aloft's server. Calls reject with an `AloftError`. */
 export class Aloft {
+  readonly accounts: Accounts;
   readonly jobs: ManagedJobs;
   readonly services: Services;
   readonly storage: Storage;
@@ -42,6 +44,7 @@ export class Aloft {
 
   constructor(options: ConnectionOptions) {
     this.#connection = new Connection(options);
+    this.accounts = new Accounts(this.#connection);
     this.jobs = new ManagedJobs(this.#connection);
     this.services = new Services(this.#connection);
     this.storage = new Storage(this.#connection);

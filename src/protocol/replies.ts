@@ -1,3 +1,4 @@
+import type { AuditEntry, IssuedToken, Session, TokenInfo, UserInfo, UserRemoved } from "./accounts.ts";
 import type * as api from "./api.ts";
 import type * as buckets from "./buckets.ts";
 import type * as jobs from "./managed-jobs.ts";
@@ -9,6 +10,12 @@ import type * as volumes from "./volumes.ts";
 
 /** The types that routes name as their replies. The compiler holds each handler to its own. */
 export interface Replies {
+  AuditEntry: AuditEntry;
+  IssuedToken: IssuedToken;
+  Session: Session;
+  TokenInfo: TokenInfo;
+  UserInfo: UserInfo;
+  UserRemoved: UserRemoved;
   AcceptedRequest: api.AcceptedRequest;
   CancelResult: api.CancelResult;
   CheckReport: api.CheckReport;

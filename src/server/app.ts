@@ -5,6 +5,7 @@ import * as z from "zod";
 import { BUILD, isNewer } from "../base/build.ts";
 import { BUILD_HEADER, SSH_AGENT_HEADER } from "../protocol/api.ts";
 import { type Failure, type FailureClass, failure, toFailure } from "../protocol/failure.ts";
+import { Gate } from "./access/gate.ts";
 import { type ApiEnv, dispatch } from "./dispatch.ts";
 import { log } from "./log.ts";
 import { observeRequests } from "./observe.ts";
@@ -24,19 +25,29 @@ const HTTP_STATUSES: Partial<Record<FailureClass, ContentfulStatusCode>> = {
   system: 500,
 };
 
+/** The caller's own standing, where the same classes with no such code are a provider's refusal. */
+const STATUSES_BY_CODE: Record<string, ContentfulStatusCode> = {
+  unauthenticated: 401,
+  forbidden: 403,
+  too_large: 413,
+  rate_limited: 429,
+};
+
 const buildSchema = z.object({ version: z.string(), id: z.string(), builtAt: z.number() });
 
 export function httpStatusOf(refusal: Failure): ContentfulStatusCode {
   // Whatever else went wrong did so between the server and a provider or a node.
-  return HTTP_STATUSES[refusal.class] ?? 502;
+  return STATUSES_BY_CODE[refusal.code ?? ""] ?? HTTP_STATUSES[refusal.class] ?? 502;
 }
 
 export function createApp(services: Services, shutDown: (reason: string) => void) {
   const app = new Hono<ApiEnv>();
   app.use(observeRequests(ROUTES));
 
+  const gate = new Gate(services);
   app.use(async (c, next) => {
-    c.set("visit", { ...services, caller: { user: services.owner, role: "admin", isRemote: false } });
+    gate.admit(c);
+    if (c.var.visit.caller.isRemote) return next();
     const client = clientBuild(c.req.header(BUILD_HEADER));
     if (client && isNewer(client, BUILD)) {
       c.header("connection", "close");

@@ -1,33 +1,93 @@
-import { createServer } from "node:http";
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
+import type { Duplex } from "node:stream";
 import { getRequestListener } from "@hono/node-server";
 import { homeLayout } from "../base/home.ts";
 import { listenOnSocket } from "../base/sockets.ts";
+import type { ServerSettings } from "../config/server-settings.ts";
+import { type Arrival, BY_SOCKET, noteArrival } from "./access/arrival.ts";
+import { type Attach, TcpListeners } from "./access/tcp.ts";
 import { createApp } from "./app.ts";
 import { log } from "./log.ts";
 import { acceptTunnel } from "./routes/ssh-tunnel.ts";
-import { startServices } from "./services.ts";
+import { type Services, startServices } from "./services.ts";
 
 /** Time for the last replies to go out. Everything else is on record, and the next server resumes it. */
 const SHUTDOWN_GRACE_MS = 30;
 
-/** Serves the API on the home's private socket. Returns the function that ends the process. */
-export async function listen(home: string): Promise<(reason: string) => void> {
-  const services = await startServices(home);
-  const app = createApp(services, shutDown);
+/** Answers what the listeners receive. */
+export interface Handler {
+  request(incoming: IncomingMessage, outgoing: ServerResponse, arrival: Arrival): void;
+  upgrade(incoming: IncomingMessage, socket: Duplex, head: Buffer, arrival: Arrival): void;
+}
+
+export interface Listeners {
+  baseUrl(): Promise<string>;
+  close(): void;
+}
+
+export function createHandler(services: Services, shutDown: (reason: string) => void): Handler {
+  const answer = getRequestListener(createApp(services, shutDown).fetch);
+  return {
+    request(incoming, outgoing, arrival) {
+      noteArrival(incoming, arrival);
+      void answer(incoming, outgoing);
+    },
+    upgrade(incoming, socket, head, arrival) {
+      noteArrival(incoming, arrival);
+      if (arrival.isRemote) socket.destroy();
+      else void acceptTunnel(services, incoming, socket, head);
+    },
+  };
+}
+
+/** Listens on the home's private socket, and on TCP if the home is deployed. */
+export async function openListeners(
+  home: string,
+  settings: ServerSettings,
+  handler: Handler,
+): Promise<Listeners> {
+  const attach: Attach = (server: Server, findArrival) => {
+    server.on("request", (incoming, outgoing) => handler.request(incoming, outgoing, findArrival(incoming)));
+    server.on("upgrade", (incoming, socket, head) =>
+      handler.upgrade(incoming, socket, head, findArrival(incoming)),
+    );
+  };
+  const tcp = new TcpListeners(home, settings, attach);
+  // First, since whoever finds the socket takes the server to be ready.
+  await tcp.resume();
   // Log streams are quiet for as long as their jobs are.
-  const server = createServer({ requestTimeout: 0, keepAliveTimeout: 60_000 }, getRequestListener(app.fetch));
-  server.on("upgrade", (request, socket, head) => void acceptTunnel(services, request, socket, head));
+  const local = createServer({ requestTimeout: 0, keepAliveTimeout: 60_000 });
+  attach(local, () => BY_SOCKET);
+  await listenOnSocket(local, homeLayout(home).socket);
+  return {
+    baseUrl: () => tcp.baseUrl(),
+    close() {
+      tcp.close();
+      local.close();
+    },
+  };
+}
+
+/** Serves the API. Returns the function that ends the process. */
+export async function listen(home: string): Promise<(reason: string) => void> {
+  let isStopping = false;
+  const services = await startServices(home, async () => (await opening).baseUrl());
+  const opening: Promise<Listeners> = openListeners(
+    home,
+    services.settings,
+    createHandler(services, shutDown),
+  );
+  const listeners = await opening;
 
   function shutDown(reason: string): void {
-    if (!server.listening) return;
+    if (isStopping) return;
+    isStopping = true;
     log(`Stopping, because ${reason}.`);
-    server.close();
+    listeners.close();
     setTimeout(() => {
       services.pool.closeAll();
       process.exit(0);
     }, SHUTDOWN_GRACE_MS);
   }
-
-  await listenOnSocket(server, homeLayout(home).socket);
   return shutDown;
 }

@@ -32,12 +32,14 @@ import { Providers, REGISTRATIONS } from "../providers/registry.ts";
 import { ServiceFolders } from "../serve/files.ts";
 import { isPortFree } from "../serve/ports.ts";
 import { Serving } from "../serve/serving.ts";
+import { AccountStore } from "../state/account-store.ts";
 import { openDatabase, type Tables } from "../state/database.ts";
 import { JobStore } from "../state/job-store.ts";
 import type { User } from "../state/records.ts";
 import { Store } from "../state/store.ts";
 import { Storage } from "../storage/storage.ts";
 import { Volumes } from "../volumes/volumes.ts";
+import { Accounts } from "./access/accounts.ts";
 import { log, openLog } from "./log.ts";
 import { countChange, recoveries } from "./metrics.ts";
 import { SshAliases } from "./ssh-aliases.ts";
@@ -54,6 +56,9 @@ export interface Services {
   database: Kysely<Tables>;
   /** Set if the database is PostgreSQL. */
   replica?: ReplicaInfo;
+  accounts: Accounts;
+  /** Where a browser reaches this server, with no `/` at the end. One that is not deployed opens a loopback port. */
+  baseUrl(): Promise<string>;
   world: World;
   pool: AgentPool;
   clusters: Clusters;
@@ -73,11 +78,12 @@ export interface Services {
   caughtUp: Promise<unknown>;
 }
 
-export async function startServices(home: string): Promise<Services> {
+export async function startServices(home: string, baseUrl: Services["baseUrl"]): Promise<Services> {
   const settings = loadServerSettings(home);
   openLog(home, settings.log);
   const database = await openDatabase(homeLayout(home).database);
   const store = new Store(database);
+  const accounts = await Accounts.load(new AccountStore(database), systemClock, currentUser());
   // Read now: by the time that a node needs it, an upgrade may have replaced the file.
   const agent = { content: readFileSync(join(__dirname, "agent.cjs")), build: BUILD };
   const providers = new Providers(REGISTRATIONS, { home, agent, catalog: new Catalog(home) });
@@ -159,7 +165,9 @@ export async function startServices(home: string): Promise<Services> {
   void sweeper.patrol(async () => loadConfig({ home }).config, forever);
   return {
     home,
-    owner: currentUser(),
+    owner: accounts.owner,
+    accounts,
+    baseUrl,
     settings,
     database,
     world,

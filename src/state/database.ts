@@ -47,6 +47,9 @@ export interface Tables {
   services: { name: string; data: string };
   volumes: { name: string; data: string };
   buckets: { url: string; data: string };
+  accounts: { id: string; name: string; data: string };
+  tokens: { id: string; user_id: string; data: string };
+  audit: { id: Generated<number>; at: number; user_name: string | null; data: string };
   announcements: { id: Generated<number>; job_id: number; data: string };
 }
 

@@ -100,6 +100,28 @@ const MIGRATIONS: Migration[] = [
       .execute();
     await schema.alterTable("clusters").addColumn("service", "text").execute();
   },
+  async ({ schema }) => {
+    await schema
+      .createTable("accounts")
+      .addColumn("id", "text", (column) => column.primaryKey())
+      .addColumn("name", "text", (column) => column.notNull().unique())
+      .addColumn("data", "text", (column) => column.notNull())
+      .execute();
+    await schema
+      .createTable("tokens")
+      .addColumn("id", "text", (column) => column.primaryKey())
+      .addColumn("user_id", "text", (column) => column.notNull())
+      .addColumn("data", "text", (column) => column.notNull())
+      .execute();
+    await schema
+      .createTable("audit")
+      .addColumn("id", "integer", (column) => column.primaryKey().autoIncrement())
+      .addColumn("at", "bigint", (column) => column.notNull())
+      .addColumn("user_name", "text")
+      .addColumn("data", "text", (column) => column.notNull())
+      .execute();
+    await schema.createIndex("audit_by_time").on("audit").column("at").execute();
+  },
 ];
 
 /** 0 for an empty database. */

@@ -1,38 +1,11 @@
-// api start, api stop and api info.
+// api info.
 import { BUILD } from "../../base/build.ts";
 import { aloftHome, homeLayout } from "../../base/home.ts";
 import type { ServerInfo } from "../../protocol/api.ts";
-import { failure, isFailure } from "../../protocol/failure.ts";
-import { connect, connectIfRunning, serverFile } from "../connect.ts";
+import { isFailure } from "../../protocol/failure.ts";
+import { connectIfRunning } from "../connect.ts";
 import { EXIT } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
-
-export async function start(ui: Ui, _args: string[], flags: { foreground?: boolean }): Promise<number> {
-  const before = await runningServer();
-  if (flags.foreground) {
-    if (before) {
-      const message = `Aloft's server is already running (pid ${before.pid}).`;
-      throw failure("conflict", message, { next: "Run `aloft api stop` first." });
-    }
-    const { runInForeground } = await import("../foreground.ts");
-    return runInForeground(process.execPath, [serverFile()], { ...process.env, ALOFT_HOME: aloftHome() });
-  }
-  const server = await connect().info();
-  const state = server.pid === before?.pid ? "is already running" : "has started";
-  ui.report(describe(server), () => [`Aloft's server ${state} (pid ${server.pid}).`]);
-  return EXIT.success;
-}
-
-export async function stop(ui: Ui): Promise<number> {
-  const { stopLocalServer } = await import("../../client/local-server.ts");
-  const pid = await stopLocalServer(aloftHome());
-  ui.report({ stopped: pid !== undefined, pid: pid ?? null }, () => [
-    pid === undefined
-      ? "Aloft's server is not running."
-      : "Aloft's server has stopped. Jobs, autostop and endpoints go on, but nothing is recovered or scaled.",
-  ]);
-  return EXIT.success;
-}
 
 export async function info(ui: Ui): Promise<number> {
   const server = await runningServer();
@@ -50,7 +23,7 @@ export async function info(ui: Ui): Promise<number> {
   return EXIT.success;
 }
 
-async function runningServer(): Promise<ServerInfo | undefined> {
+export async function runningServer(): Promise<ServerInfo | undefined> {
   try {
     return await connectIfRunning().info();
   } catch (error) {
@@ -59,7 +32,7 @@ async function runningServer(): Promise<ServerInfo | undefined> {
   }
 }
 
-function describe(server: ServerInfo | undefined) {
+export function describe(server: ServerInfo | undefined) {
   return {
     client: { version: BUILD.version, commit: BUILD.id },
     server: {

@@ -63,13 +63,19 @@ function defineApiCommands(api: AloftCommand): void {
   api
     .command("start")
     .description("Start the server. Other commands do so when they need it")
-    .addOptions(flag("--foreground", "Stay attached, with its log on this terminal"), options.output())
-    .runs(async () => (await server()).start);
+    .addOptions(
+      flag("--deploy", "Serve a team over the network, until `api stop`"),
+      flag("--host <host>", "Listen on this address (default: 0.0.0.0 with --deploy, else 127.0.0.1)"),
+      integer("--port <port>", "Listen on this port (default: 46590)", 0),
+      flag("--foreground", "Stay attached, with its log on this terminal"),
+      options.output(),
+    )
+    .runs(async () => (await import("../commands/server-start.ts")).start);
   api
     .command("stop")
     .description("Stop the server. Jobs and autostop go on")
     .addOptions(options.output())
-    .runs(async () => (await server()).stop);
+    .runs(async () => (await import("../commands/server-start.ts")).stop);
   api
     .command("info")
     .description("Show the versions of the client and the server")

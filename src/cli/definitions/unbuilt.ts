@@ -34,10 +34,7 @@ export const UNBUILT_FLAGS: Record<string, Record<string, string>> = {
   "jobs launch": { "-p, --pool <pool>": NO_POOLS, "--job-group <group>": NO_GROUPS },
   "jobs cancel": { "-p, --pool <pool>": NO_POOLS, "--task <task>": "Cancel the whole job." },
   "api start": {
-    "--deploy": LOCAL_SERVER,
-    "--host <host>": LOCAL_SERVER,
-    "--port <port>": LOCAL_SERVER,
-    "--enable-basic-auth": LOCAL_SERVER,
+    "--enable-basic-auth": "A deployed server always needs a token, which `aloft tokens create` issues.",
   },
   "api logs": { "-l, --log-path <path>": "Give the id of a request, or --server-logs." },
   "ssh up": { "-f, --file <file>": "Put the pools in ~/.sky/ssh_node_pools.yaml." },

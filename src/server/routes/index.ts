@@ -1,4 +1,5 @@
 import type { Route } from "../route.ts";
+import { accountRoutes } from "./accounts.ts";
 import { clusterRoutes } from "./clusters.ts";
 import { infraRoutes } from "./infra.ts";
 import { jobRoutes } from "./jobs.ts";
@@ -14,6 +15,7 @@ import { volumeRoutes } from "./volumes.ts";
 
 /** Every route of the API. Where two paths could match, the earlier one does. */
 export const ROUTES: Route[] = [
+  ...accountRoutes,
   ...infraRoutes,
   ...operationRoutes,
   ...planningRoutes,
