@@ -11,6 +11,8 @@ export function homeLayout(home: string) {
   return {
     config: join(home, "config.yaml"),
     serverSettings: join(home, "server.yaml"),
+    /** The team's server that `api login` chose. */
+    login: join(home, "login.json"),
     database: join(home, "state.db"),
     socket: join(home, "server", "api.sock"),
     serverFolder: join(home, "server"),

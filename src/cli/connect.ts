@@ -1,12 +1,25 @@
 import { join } from "node:path";
 import { aloftHome } from "../base/home.ts";
 import { Aloft } from "../client/aloft.ts";
+import { findLogin, type Login } from "../client/login.ts";
+import type { Failure } from "../protocol/failure.ts";
 
 /** The bundles lie side by side in dist/. */
 export const serverFile = () => join(__dirname, "server.cjs");
 
-/** A client that starts the server when it needs one. */
+/** A client of the server that the user has logged in to, or else of this home's own. */
 export function connect(home = aloftHome()): Aloft {
+  const login = findLogin(home);
+  return login ? connectTo(login, home) : connectLocal(home);
+}
+
+export function connectTo(login: Login, home = aloftHome()): Aloft {
+  const onWaiting = ({ message }: Failure) => process.stderr.write(`${message} Trying again.\n`);
+  return new Aloft({ home, login, onWaiting });
+}
+
+/** A client of this home's own server, whatever the login. It starts the server when it needs one. */
+export function connectLocal(home = aloftHome()): Aloft {
   const startServer = async () => {
     const { startLocalServer } = await import("../client/local-server.ts");
     await startLocalServer(home, serverFile());
@@ -14,7 +27,7 @@ export function connect(home = aloftHome()): Aloft {
   return new Aloft({ home, startServer });
 }
 
-/** A client that never starts or replaces a server. */
+/** A client of this home's own server that never starts or replaces it. */
 export function connectIfRunning(): Aloft {
   return new Aloft({ home: aloftHome() });
 }

@@ -40,56 +40,56 @@ export class Aloft {
   readonly services: Services;
   readonly storage: Storage;
   readonly volumes: Volumes;
-  readonly #connection: Connection;
+  readonly connection: Connection;
 
-  constructor(options: ConnectionOptions) {
-    this.#connection = new Connection(options);
-    this.accounts = new Accounts(this.#connection);
-    this.jobs = new ManagedJobs(this.#connection);
-    this.services = new Services(this.#connection);
-    this.storage = new Storage(this.#connection);
-    this.volumes = new Volumes(this.#connection);
+  constructor(options: ConnectionOptions | Connection) {
+    this.connection = options instanceof Connection ? options : new Connection(options);
+    this.accounts = new Accounts(this.connection);
+    this.jobs = new ManagedJobs(this.connection);
+    this.services = new Services(this.connection);
+    this.storage = new Storage(this.connection);
+    this.volumes = new Volumes(this.connection);
   }
 
   info(): Promise<ServerInfo> {
-    return this.#connection.json({ method: "GET", path: "/api/info" });
+    return this.connection.json({ method: "GET", path: "/api/info" });
   }
 
   check(body: { infra?: string[]; config?: ConfigSubmission } = {}): Promise<CheckReport> {
-    return this.#connection.json({ method: "POST", path: "/api/check", body });
+    return this.connection.json({ method: "POST", path: "/api/check", body });
   }
 
   /** `names` may hold the patterns `*`, `?` and `[…]`. */
   status(query: { names?: string[]; refresh?: boolean; verbose?: boolean } = {}): Promise<StatusReport> {
-    return this.#connection.json({ method: "GET", path: "/api/clusters", query });
+    return this.connection.json({ method: "GET", path: "/api/clusters", query });
   }
 
   /** Works for a cluster that is gone, too. */
   why(cluster: string): Promise<Explanation> {
-    return this.#connection.json({ method: "GET", path: `${clusterPath(cluster)}/why` });
+    return this.connection.json({ method: "GET", path: `${clusterPath(cluster)}/why` });
   }
 
   /** Live clusters, then those removed in the last `days` (default 30; 0 for all), each newest first. */
   costs(query: { days?: number } = {}): Promise<ClusterCost[]> {
-    return this.#connection.json({ method: "GET", path: "/api/costs", query });
+    return this.connection.json({ method: "GET", path: "/api/costs", query });
   }
 
   /** Finds what this installation made but has no record of. */
   sweep(body: SweepBody = {}): Promise<SweepReport> {
-    return this.#connection.json({ method: "POST", path: "/api/sweep", body });
+    return this.connection.json({ method: "POST", path: "/api/sweep", body });
   }
 
   /** Where a task, a pipeline or a job group would run, and at what cost. */
   plan(body: PlanBody): Promise<PlanReport> {
-    return this.#connection.json({ method: "POST", path: "/api/plan", body });
+    return this.connection.json({ method: "POST", path: "/api/plan", body });
   }
 
   gpus(body: GpuQuery = {}): Promise<GpuReport> {
-    return this.#connection.json({ method: "POST", path: "/api/gpus", body });
+    return this.connection.json({ method: "POST", path: "/api/gpus", body });
   }
 
   previewLaunch(cluster: string, body: PreviewBody): Promise<LaunchPreview> {
-    return this.#connection.json({ method: "POST", path: `${clusterPath(cluster)}/preview`, body });
+    return this.connection.json({ method: "POST", path: `${clusterPath(cluster)}/preview`, body });
   }
 
   /** Hands a change to the server and returns at once. `follow` tells how it goes. */
@@ -99,7 +99,7 @@ export class Aloft {
     body: Omit<RequestBodies[Kind], "request_id">,
   ): Promise<AcceptedRequest> {
     const path = `${clusterPath(cluster)}/${kind}`;
-    return this.#connection.json({
+    return this.connection.json({
       method: "POST",
       path,
       body: { ...body, request_id: await newRequestId() },
@@ -111,55 +111,55 @@ export class Aloft {
     requestId: string,
     options: { follow?: boolean; signal?: AbortSignal } = {},
   ): AsyncGenerator<RequestUpdate> {
-    return followRequest(this.#connection, `${requestPath(requestId)}/events`, options);
+    return followRequest(this.connection, `${requestPath(requestId)}/events`, options);
   }
 
   /** Newest first. Without `all` or `ids` (prefixes), only those not finished. */
   requests(
     query: { ids?: string[]; cluster?: string; all?: boolean; limit?: number } = {},
   ): Promise<RequestInfo[]> {
-    return this.#connection.json({ method: "GET", path: "/api/requests", query });
+    return this.connection.json({ method: "GET", path: "/api/requests", query });
   }
 
   cancelRequest(requestId: string): Promise<RequestInfo> {
-    return this.#connection.json({ method: "POST", path: `${requestPath(requestId)}/cancel`, body: {} });
+    return this.connection.json({ method: "POST", path: `${requestPath(requestId)}/cancel`, body: {} });
   }
 
   /** Newest first. */
   queue(cluster: string, query: { skip_finished?: boolean } = {}): Promise<Job[]> {
-    return this.#connection.json({ method: "GET", path: `${clusterPath(cluster)}/jobs`, query });
+    return this.connection.json({ method: "GET", path: `${clusterPath(cluster)}/jobs`, query });
   }
 
   async cancel(cluster: string, which: CancelBody = {}): Promise<CancelResult> {
     const body = { request_id: await newRequestId(), ...which };
-    return this.#connection.json({ method: "POST", path: `${clusterPath(cluster)}/cancel`, body });
+    return this.connection.json({ method: "POST", path: `${clusterPath(cluster)}/cancel`, body });
   }
 
   /** A job and the state of its log. A missing job is `not_found` with the code `job_not_found`. */
   job(cluster: string, job: number | "latest", query: LogQuery = {}): Promise<JobLog> {
     const path = `${clusterPath(cluster)}/jobs/${job}`;
-    return this.#connection.json({ method: "GET", path, query: { ...query } });
+    return this.connection.json({ method: "GET", path, query: { ...query } });
   }
 
   /** Yields the log's bytes exactly once, across dropped connections, and returns the job as it then is. */
   logs(cluster: string, job: number | "latest", options: LogOptions = {}): AsyncGenerator<Buffer, Job> {
     const pathOf = (id: number | string) => `${clusterPath(cluster)}/jobs/${id}`;
-    return followLog<JobLog>(this.#connection, pathOf(job), options, (log) => pathOf(log.job.job_id));
+    return followLog<JobLog>(this.connection, pathOf(job), options, (log) => pathOf(log.job.job_id));
   }
 
   /** The output of the hooks for `event`, or else of those that ran last. */
   hookLog(cluster: string, query: { event?: string } = {}): Promise<{ event: string; text: string }> {
-    return this.#connection.json({ method: "GET", path: `${clusterPath(cluster)}/hook-log`, query });
+    return this.connection.json({ method: "GET", path: `${clusterPath(cluster)}/hook-log`, query });
   }
 
   /** A byte stream to the SSH server of a node. The head is node 0. */
   sshTunnel(cluster: string, node: number): Promise<Duplex> {
-    return this.#connection.tunnel({ method: "GET", path: `${clusterPath(cluster)}/nodes/${node}/ssh` });
+    return this.connection.tunnel({ method: "GET", path: `${clusterPath(cluster)}/nodes/${node}/ssh` });
   }
 
   /** One connection to a port of the head. If nothing listens there, it is `not_found` with the code `port_closed`. */
   portTunnel(cluster: string, port: number): Promise<Duplex> {
-    return this.#connection.tunnel({ method: "GET", path: `${clusterPath(cluster)}/nodes/0/ports/${port}` });
+    return this.connection.tunnel({ method: "GET", path: `${clusterPath(cluster)}/nodes/0/ports/${port}` });
   }
 
   /** Listens on this machine's loopback, and carries each connection to a port of the head, until it is closed. */
@@ -171,7 +171,7 @@ export class Aloft {
     const { PortForward } = await import("./port-forward.ts");
     const networkId = async () => {
       const call = { method: "GET", path: `${clusterPath(cluster)}/network` } as const;
-      return (await this.#connection.json<{ network_id: string | null }>(call)).network_id;
+      return (await this.connection.json<{ network_id: string | null }>(call)).network_id;
     };
     return PortForward.open({ networkId, tunnel: (port) => this.portTunnel(cluster, port) }, ports, options);
   }

@@ -1,7 +1,8 @@
 import { setTimeout } from "node:timers/promises";
 import type { JobLog, LogQuery } from "../protocol/api.ts";
 import { type Failure, isFailure } from "../protocol/failure.ts";
-import { type Connection, isDropped } from "./connection.ts";
+import type { Connection } from "./connection.ts";
+import { isDropped } from "./link.ts";
 
 export interface LogOptions<Log = JobLog> extends LogQuery {
   /** Go on until the job ends. Default: true. */

@@ -1,5 +1,6 @@
 import type { RequestUpdate } from "../protocol/api.ts";
-import { type Connection, isDropped } from "./connection.ts";
+import type { Connection } from "./connection.ts";
+import { isDropped } from "./link.ts";
 
 export async function* followRequest(
   connection: Connection,

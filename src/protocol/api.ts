@@ -6,6 +6,10 @@ import type { ClusterStatus, JobStatus, RequestStatus } from "./statuses.ts";
 import type { ConfigSubmission, TaskSubmission, WaitFor } from "./submission.ts";
 
 export const API_VERSION = 1;
+/** Over TCP, client and server each state their version in this. */
+export const API_VERSION_HEADER = "aloft-api-version";
+/** An upgrade to bare bytes, which the private socket uses in place of a WebSocket. */
+export const TUNNEL_PROTOCOL = "aloft-tunnel";
 
 /** The client's build, as JSON. A local server that is older answers `server_outdated` and exits. */
 export const BUILD_HEADER = "aloft-build";

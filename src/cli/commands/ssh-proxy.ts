@@ -1,11 +1,11 @@
-import { connect } from "../connect.ts";
+import { connectLocal } from "../connect.ts";
 import { parseInteger } from "../definitions/options.ts";
 import { EXIT } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
 
 /** The ProxyCommand of every node. Editors run it without the user's environment, hence `home`. */
 export async function sshProxy(ui: Ui, [home = "", cluster = "", node = ""]: string[]): Promise<number> {
-  const tunnel = await connect(home).sshTunnel(cluster, parseInteger(node, 0));
+  const tunnel = await connectLocal(home).sshTunnel(cluster, parseInteger(node, 0));
   process.stdin.on("error", () => tunnel.destroy()).pipe(tunnel);
   try {
     for await (const chunk of tunnel) {

@@ -1,60 +1,74 @@
-// Requests that are upgraded to a plain byte stream to a node:
-// `GET /api/clusters/NAME/nodes/N/ssh` to its SSH server, and `GET /api/clusters/NAME/nodes/N/ports/PORT` to a port.
-import type { IncomingMessage } from "node:http";
+// Byte streams to a node: to its SSH server, or to one of its ports.
 import type { Duplex } from "node:stream";
 import { finished, pipeline } from "node:stream/promises";
 import { ignore } from "../../base/async.ts";
 import { splice } from "../../base/splice.ts";
 import { PORT_CONNECTED } from "../../protocol/agent.ts";
-import { failure, toFailure } from "../../protocol/failure.ts";
+import { failure } from "../../protocol/failure.ts";
 import type { AgentClient } from "../../transport/agent-client.ts";
-import { httpStatusOf } from "../app.ts";
 import { withNodes } from "../head-access.ts";
-import { whenClientLeaves } from "../responses.ts";
-import type { Services } from "../services.ts";
+import { type Call, route } from "../route.ts";
+import { acceptTunnel, assertUpgrade } from "../tunnels.ts";
+import { forbidden } from "../visit.ts";
 
-const ROUTE = /^\/api\/clusters\/([\w.-]+)\/nodes\/(\d+)\/(?:ssh|ports\/(\d{1,5}))$/;
-const UPGRADED = "HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: aloft-tunnel\r\n\r\n";
+const MAX_PORT = 65_535;
 
-export async function acceptTunnel(
-  services: Services,
-  request: IncomingMessage,
-  socket: Duplex,
-  head: Buffer,
-): Promise<void> {
-  socket.on("error", ignore).unshift(head);
-  const signal = whenClientLeaves(socket);
+type NodeCall = Call<"/:name/:node", unknown, unknown>;
+
+export const tunnelRoutes = [
+  route({
+    id: "openSshTunnel",
+    method: "GET",
+    path: "/clusters/:name/nodes/:node/ssh",
+    summary: "Connect to a node's SSH server. The head is node 0.",
+    access: "user",
+    reply: "tunnel",
+    handle: (call) => withAgent(call, (agent) => tunnelToSsh(call, agent)),
+  }),
+  route({
+    id: "openPortTunnel",
+    method: "GET",
+    path: "/clusters/:name/nodes/:node/ports/:port",
+    summary: "Connect to a port of a node.",
+    access: "user",
+    reply: "tunnel",
+    handle: (call) => withAgent(call, (agent) => tunnelToPort(call, agent, portNumber(call.params.port))),
+  }),
+];
+
+function withAgent(call: NodeCall, work: (agent: AgentClient) => Promise<void>): Promise<void> {
+  const { visit, params, signal, incoming } = call;
+  return withNodes(visit, params.name, signal, (cluster, reach) => {
+    if (visit.caller.role !== "admin" && cluster.user.id !== visit.caller.user.id) {
+      throw forbidden(`Cluster ${cluster.name} is ${cluster.user.name}'s.`);
+    }
+    assertUpgrade(incoming);
+    return visit.pool.use(cluster, nodeNumber(params.node), reach, work);
+  });
+}
+
+async function tunnelToSsh(call: NodeCall, agent: AgentClient): Promise<void> {
+  const tunnel = await acceptTunnel(call);
   try {
-    const [, name, node, port] = ROUTE.exec(request.url ?? "") ?? [];
-    if (!name) throw failure("not_found", `The server has no tunnel at ${request.url}.`);
-    await withNodes(services, name, signal, (cluster, reach) =>
-      services.pool.use(cluster, Number(node), reach, (agent) =>
-        port ? tunnelToPort(agent, Number(port), socket) : tunnelToSsh(agent, socket, signal),
-      ),
-    );
-  } catch (error) {
-    const refusal = toFailure(error);
-    const body = JSON.stringify({ error: refusal });
-    const headers = `Content-Type: application/json\r\nContent-Length: ${Buffer.byteLength(body)}\r\nConnection: close`;
-    socket.end(`HTTP/1.1 ${httpStatusOf(refusal)} Refused\r\n${headers}\r\n\r\n${body}`);
+    const session = agent.open("ssh", {}, call.signal);
+    tunnel.pipe(session);
+    await pipeline(session, tunnel).catch(ignore);
+    session.destroy();
+  } finally {
+    tunnel.destroy();
   }
 }
 
-async function tunnelToSsh(agent: AgentClient, socket: Duplex, signal: AbortSignal): Promise<void> {
-  const session = agent.open("ssh", {}, signal);
-  socket.write(UPGRADED);
-  socket.pipe(session);
-  await pipeline(session, socket).catch(ignore);
-  session.destroy();
-  socket.destroy();
-}
-
-/** The socket's closing must not abort the stream, which may still hold the last of what the client sent. */
-async function tunnelToPort(agent: AgentClient, port: number, socket: Duplex): Promise<void> {
+/** The client's leaving must not abort the stream, which may still hold the last of what it sent. */
+async function tunnelToPort(call: NodeCall, agent: AgentClient, port: number): Promise<void> {
   const stream = agent.open("port", { port });
-  await untilConnected(stream);
-  socket.write(UPGRADED);
-  await splice(socket, stream);
+  try {
+    await untilConnected(stream);
+    await splice(await acceptTunnel(call), stream);
+  } catch (error) {
+    stream.destroy();
+    throw error;
+  }
 }
 
 /** Takes the agent's sign off the stream and leaves the rest, or rejects with its refusal. */
@@ -66,4 +80,14 @@ function untilConnected(stream: Duplex): Promise<void> {
     });
     finished(stream).catch(reject);
   });
+}
+
+function nodeNumber(text: string): number {
+  if (/^\d{1,6}$/.test(text)) return Number(text);
+  throw failure("invalid_request", `A node's number is a whole number, and ${text} is not.`);
+}
+
+function portNumber(text: string): number {
+  if (/^[1-9]\d{0,4}$/.test(text) && Number(text) <= MAX_PORT) return Number(text);
+  throw failure("invalid_request", `${text} is not a port. Ports go from 1 to ${MAX_PORT}.`);
 }
