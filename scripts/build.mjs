@@ -26,8 +26,10 @@ function bundlesIn(layer, fileName, kind) {
 const quickStart = {
   name: "quick-start",
   setup({ onResolve, onLoad }) {
-    onResolve({ filter: /\/(task-format|uploader|proxied-fetch)\.ts$/ }, ({ kind, path }) =>
-      kind === "dynamic-import" ? { path: `./${basename(path, ".ts")}.cjs`, external: true } : undefined,
+    onResolve(
+      { filter: /\/(task-format|uploader|remote-link|websocket-stream|proxied-fetch)\.ts$/ },
+      ({ kind, path }) =>
+        kind === "dynamic-import" ? { path: `./${basename(path, ".ts")}.cjs`, external: true } : undefined,
     );
     onResolve({ filter: /\/(login-)?bundle\.ts$/ }, ({ kind, path, resolveDir }) =>
       kind === "dynamic-import"
@@ -96,6 +98,8 @@ if (!isCurrent) {
       ...Object.fromEntries(PROGRAMS.map((program) => [program, `src/${program}/main.ts`])),
       "task-format": "src/cli/task-format.ts",
       uploader: "src/client/uploader.ts",
+      "remote-link": "src/client/remote-link.ts",
+      "websocket-stream": "src/base/websocket-stream.ts",
       "proxied-fetch": "src/base/proxied-fetch.ts",
       ...Object.fromEntries([...BUNDLES].map(([file, name]) => [name, file])),
     },

@@ -82,7 +82,8 @@ export class WebSocketStream extends Duplex {
 
   /** Both sides ping, so one that has stopped reading is still heard. It cannot itself judge silence meanwhile. */
   #ping(): void {
-    if (!this.#socket.isPaused && ++this.#silentPings > MAX_SILENT_PINGS) this.destroy(lost("it fell silent"));
+    if (!this.#socket.isPaused && ++this.#silentPings > MAX_SILENT_PINGS)
+      this.destroy(lost("it fell silent"));
     else if (this.#socket.readyState === WebSocket.OPEN) this.#socket.ping();
   }
 }

@@ -18,7 +18,7 @@ export class Accounts {
   }
 
   addUser(name: string, fields: UserFields = {}): Promise<UserInfo> {
-    return this.#connection.json({ method: "POST", path: "/api/users", body: { name, ...fields } });
+    return this.#connection.json({ method: "POST", path: "/api/users", body: { name, ...fields }, once: true });
   }
 
   updateUser(name: string, body: UserFields): Promise<UserInfo> {
@@ -27,7 +27,7 @@ export class Accounts {
 
   /** Without `force`, one who still owns things is refused, with the code `user_owns_things`. */
   removeUser(name: string, body: { force?: boolean } = {}): Promise<UserRemoved> {
-    return this.#connection.json({ method: "POST", path: `${userPath(name)}/remove`, body });
+    return this.#connection.json({ method: "POST", path: `${userPath(name)}/remove`, body, once: true });
   }
 
   tokens(query: { user?: string } = {}): Promise<TokenInfo[]> {
@@ -37,11 +37,11 @@ export class Accounts {
   createToken(
     body: { user?: string; label?: string; expires_in_seconds?: number } = {},
   ): Promise<IssuedToken> {
-    return this.#connection.json({ method: "POST", path: "/api/tokens", body });
+    return this.#connection.json({ method: "POST", path: "/api/tokens", body, once: true });
   }
 
   revokeToken(id: string): Promise<TokenInfo> {
-    return this.#connection.json({ method: "POST", path: `/api/tokens/${encodeURIComponent(id)}/revoke` });
+    return this.#connection.json({ method: "POST", path: `/api/tokens/${encodeURIComponent(id)}/revoke`, once: true });
   }
 
   /** Newest first. Times are Unix seconds. */

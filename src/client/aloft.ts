@@ -4,6 +4,7 @@ import type {
   CancelBody,
   CancelResult,
   CheckReport,
+  ExecBody,
   Explanation,
   Job,
   JobLog,
@@ -28,6 +29,7 @@ import { ManagedJobs } from "./managed-jobs.ts";
 import type { ForwardOptions, PortForward, PortRequest } from "./port-forward.ts";
 import { Services } from "./services.ts";
 import { Storage } from "./storage.ts";
+import type { UploadOptions } from "./uploads.ts";
 import { Volumes } from "./volumes.ts";
 
 const clusterPath = (name: string) => `/api/clusters/${encodeURIComponent(name)}`;
@@ -81,7 +83,7 @@ export class Aloft {
 
   /** Where a task, a pipeline or a job group would run, and at what cost. */
   plan(body: PlanBody): Promise<PlanReport> {
-    return this.connection.json({ method: "POST", path: "/api/plan", body });
+    return this.connection.postTask("/api/plan", "plan", body);
   }
 
   gpus(body: GpuQuery = {}): Promise<GpuReport> {
@@ -89,7 +91,7 @@ export class Aloft {
   }
 
   previewLaunch(cluster: string, body: PreviewBody): Promise<LaunchPreview> {
-    return this.connection.json({ method: "POST", path: `${clusterPath(cluster)}/preview`, body });
+    return this.connection.postTask(`${clusterPath(cluster)}/preview`, "preview", body);
   }
 
   /** Hands a change to the server and returns at once. `follow` tells how it goes. */
@@ -97,13 +99,14 @@ export class Aloft {
     kind: Kind,
     cluster: string,
     body: Omit<RequestBodies[Kind], "request_id">,
+    options: UploadOptions = {},
   ): Promise<AcceptedRequest> {
     const path = `${clusterPath(cluster)}/${kind}`;
-    return this.connection.json({
-      method: "POST",
-      path,
-      body: { ...body, request_id: await newRequestId() },
-    });
+    const request = { ...body, request_id: await newRequestId() };
+    if (kind === "launch" || kind === "exec") {
+      return this.connection.postTask(path, kind, request as unknown as ExecBody, options);
+    }
+    return this.connection.json({ method: "POST", path, body: request, signal: options.signal });
   }
 
   /** A request's events, then `end`. It resumes when the server restarts. A prefix of the id is enough. */

@@ -5,6 +5,7 @@ import { type Call, type Link, readAll } from "./link.ts";
 import type { Login } from "./login.ts";
 import type { RemoteOptions } from "./remote-link.ts";
 import { SocketLink } from "./socket-link.ts";
+import { type Purpose, type TaskBody, type UploadOptions, withUploads } from "./uploads.ts";
 
 export interface ConnectionOptions extends RemoteOptions {
   home: string;
@@ -57,11 +58,26 @@ export class Connection {
     try {
       return JSON.parse(text) as Reply;
     } catch {
-      throw failure("unreachable", `What answers at ${this.endpoint ?? "the socket"} is not Aloft's server.`, {
-        code: "not_aloft",
-        next: "Check the endpoint's host, port and path with `aloft api info`.",
-      });
+      throw failure(
+        "unreachable",
+        `What answers at ${this.endpoint ?? "the socket"} is not Aloft's server.`,
+        {
+          code: "not_aloft",
+          next: "Check the endpoint's host, port and path with `aloft api info`.",
+        },
+      );
     }
+  }
+
+  /** Posts a body that holds a task, after the files that it names if the server cannot read them itself. */
+  async postTask<Reply extends { warnings: string[] }>(
+    path: string,
+    purpose: Purpose,
+    body: TaskBody & { request_id?: string },
+    { signal = this.signal, onProgress }: UploadOptions = {},
+  ): Promise<Reply> {
+    const send = (sent: TaskBody) => this.json<Reply>({ method: "POST", path, body: sent, signal });
+    return withUploads(this, purpose, body, send, { signal, onProgress });
   }
 
   bytes(call: Call): Promise<Buffer> {

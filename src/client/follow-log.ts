@@ -2,6 +2,7 @@ import { setTimeout } from "node:timers/promises";
 import type { JobLog, LogQuery } from "../protocol/api.ts";
 import { type Failure, isFailure } from "../protocol/failure.ts";
 import type { Connection } from "./connection.ts";
+import { RESUME_PAUSE_MS } from "./follow-request.ts";
 import { isDropped } from "./link.ts";
 
 export interface LogOptions<Log = JobLog> extends LogQuery {
@@ -21,7 +22,7 @@ const RECONNECT_PAUSE_MS = 1000;
 export async function* followLog<Log extends Pick<JobLog, "start" | "size" | "complete"> & { job: unknown }>(
   connection: Connection,
   firstPath: string,
-  { follow = true, tail, file, rank, signal, onStart, onInterrupted }: LogOptions<Log>,
+  { follow = true, tail, file, rank, signal = connection.signal, onStart, onInterrupted }: LogOptions<Log>,
   settle: (log: Log) => string = () => firstPath,
 ): AsyncGenerator<Buffer, Log["job"]> {
   const look = (path: string, lines?: number) =>
@@ -37,15 +38,20 @@ export async function* followLog<Log extends Pick<JobLog, "start" | "size" | "co
   // The end of a stream proves nothing, as any hop may have closed it. Only the log's size does.
   const isAllRead = () => (follow ? log.complete && offset >= log.size : offset >= sizeAtStart);
 
+  /** A stream that is dropped, or silent for too long, has only ended early. */
+  async function* readOn(): AsyncGenerator<Buffer> {
+    const query = { file, rank, offset, follow };
+    try {
+      yield* await connection.stream({ method: "GET", path: `${path}/log`, query, signal, waits: follow });
+    } catch (error) {
+      if (!isDropped(error)) throw error;
+      if (connection.isRemote) await setTimeout(RESUME_PAUSE_MS);
+    }
+  }
+
   while (!isAllRead()) {
     try {
-      const query = { file, rank, offset, follow };
-      for await (const chunk of await connection.stream({
-        method: "GET",
-        path: `${path}/log`,
-        query,
-        signal,
-      })) {
+      for await (const chunk of readOn()) {
         offset += chunk.length;
         failingSince = undefined;
         yield chunk;
@@ -55,12 +61,13 @@ export async function* followLog<Log extends Pick<JobLog, "start" | "size" | "co
       if (!follow && offset >= log.size) break;
     } catch (error) {
       signal?.throwIfAborted();
-      if (isDropped(error)) continue;
       if (!isFailure(error, "unreachable", "transient")) throw error;
+      // The connection has already waited for a team's server as long as it will.
+      if (connection.isRemote && error.failure.code === "no_server") throw error;
       if (failingSince === undefined) onInterrupted?.(error.failure);
       failingSince ??= performance.now();
       if (performance.now() - failingSince > RECONNECT_WINDOW_MS) throw error;
-      await setTimeout(RECONNECT_PAUSE_MS, undefined, { signal });
+      await setTimeout(RECONNECT_PAUSE_MS, undefined, { signal }).catch(() => signal?.throwIfAborted());
     }
   }
   return log.job;

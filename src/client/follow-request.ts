@@ -1,26 +1,37 @@
+import { setTimeout } from "node:timers/promises";
 import type { RequestUpdate } from "../protocol/api.ts";
 import type { Connection } from "./connection.ts";
 import { isDropped } from "./link.ts";
 
+/** Keeps a hop that ends every stream at once from being asked without rest. */
+export const RESUME_PAUSE_MS = 100;
+
 export async function* followRequest(
   connection: Connection,
   path: string,
-  { follow = true, signal }: { follow?: boolean; signal?: AbortSignal },
+  { follow = true, signal = connection.signal }: { follow?: boolean; signal?: AbortSignal },
 ): AsyncGenerator<RequestUpdate> {
   let after = 0;
+  let lastStep: string | undefined;
   for (;;) {
-    const response = await connection.stream({ method: "GET", path, query: { after, follow }, signal });
     try {
+      const query = { after, follow };
+      const response = await connection.stream({ method: "GET", path, query, signal, waits: follow });
       for await (const line of linesOf(response.setEncoding("utf8"))) {
         const update = JSON.parse(line) as RequestUpdate;
+        // The word that a request waits for an earlier one comes again with each new stream.
+        const isRepeat =
+          "id" in update && update.id === after && update.type === "step" && update.message === lastStep;
         if ("id" in update) after = update.id;
-        yield update;
+        if (update.type === "step") lastStep = update.message;
+        if (!isRepeat) yield update;
         if (update.type === "end") return;
       }
     } catch (error) {
       signal?.throwIfAborted();
       if (!isDropped(error)) throw error;
     }
+    if (connection.isRemote) await setTimeout(RESUME_PAUSE_MS);
   }
 }
 

@@ -12,6 +12,10 @@ export interface Call {
   signal?: AbortSignal;
   /** The answer may rightly be long in coming. Over TCP, silence then drops the call, for its maker to resume. */
   waits?: boolean;
+  /** Not safe to repeat, so it is sent again only if it is known not to have been acted on. */
+  once?: boolean;
+  /** Its maker ends it, and silence does not. */
+  endless?: boolean;
 }
 
 export interface Link {

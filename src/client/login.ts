@@ -75,9 +75,13 @@ export function forgetLogin(home: string): void {
 /** One spelling for each server: no default port, and no slash at the end of a base path. */
 export function normalEndpoint(text: string): string {
   const url = /^https?:\/\//i.test(text) && URL.canParse(text) ? new URL(text) : undefined;
-  const refuse = (message: string, next: string) => failure("invalid_request", message, { code: "usage", next });
+  const refuse = (message: string, next: string) =>
+    failure("invalid_request", message, { code: "usage", next });
   if (url?.username || url?.password) {
-    throw refuse("A server's URL cannot hold a name or a password.", "Leave them out, and log in with a token.");
+    throw refuse(
+      "A server's URL cannot hold a name or a password.",
+      "Leave them out, and log in with a token.",
+    );
   }
   if (!url || url.search || url.hash) {
     throw refuse(
@@ -101,7 +105,10 @@ function readCa(file: string): string {
   try {
     text = readFileSync(expandHome(file), "utf8");
   } catch (error) {
-    throw failure("invalid_request", `The CA file ${file} cannot be read.`, { detail: errorMessage(error), next });
+    throw failure("invalid_request", `The CA file ${file} cannot be read.`, {
+      detail: errorMessage(error),
+      next,
+    });
   }
   // The file may hold a private key as well, which is not to be saved with the login.
   const certificates = text.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g);

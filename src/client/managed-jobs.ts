@@ -15,6 +15,7 @@ import type {
 import { type Connection, newRequestId } from "./connection.ts";
 import { followLog, type LogOptions } from "./follow-log.ts";
 import { linesOf } from "./follow-request.ts";
+import { isDropped } from "./link.ts";
 
 /** Jobs that Aloft launches, recovers and cleans up after. */
 export class ManagedJobs {
@@ -26,7 +27,7 @@ export class ManagedJobs {
 
   /** What a launch would do. Nothing is created. */
   preview(body: PreviewBody): Promise<JobPreview> {
-    return this.#connection.json({ method: "POST", path: "/api/jobs/preview", body });
+    return this.#connection.postTask("/api/jobs/preview", "preview", body);
   }
 
   /** Returns once the jobs are stored and their files copied. `onProgress` hears of uploads to buckets. */
@@ -39,7 +40,7 @@ export class ManagedJobs {
     // The launch does not depend on its progress being seen.
     if (onProgress) this.#followUploads(body.request_id, onProgress, over.signal).catch(ignore);
     try {
-      return await this.#connection.json({ method: "POST", path: "/api/jobs", body });
+      return await this.#connection.postTask("/api/jobs", "launch", body, { onProgress });
     } finally {
       over.abort();
     }
@@ -47,7 +48,7 @@ export class ManagedJobs {
 
   async #followUploads(id: string, onProgress: (progress: Progress) => void, signal: AbortSignal) {
     const path = `/api/jobs/submissions/${id}/progress`;
-    const response = await this.#connection.stream({ method: "GET", path, signal });
+    const response = await this.#connection.stream({ method: "GET", path, signal, endless: true });
     for await (const line of linesOf(response.setEncoding("utf8"))) onProgress(JSON.parse(line) as Progress);
   }
 
@@ -69,12 +70,18 @@ export class ManagedJobs {
     return this.#connection.json({ method: "POST", path: "/api/jobs/cancel", body });
   }
 
-  /** Gives the events that came `after` that one. With `wait`, it answers once there are some, or the job has ended. */
-  why(
+  /** Gives the events that came `after` that one. With `wait`, it answers once there are some, the job has ended, or over TCP a while has passed. */
+  async why(
     job: number | "latest",
     { signal, ...query }: { after?: number; wait?: boolean; signal?: AbortSignal } = {},
   ): Promise<JobExplanation> {
-    return this.#connection.json({ method: "GET", path: `/api/jobs/${job}/why`, query, signal });
+    const call = { method: "GET", path: `/api/jobs/${job}/why`, signal } as const;
+    try {
+      return await this.#connection.json({ ...call, query, waits: query.wait });
+    } catch (error) {
+      if (!isDropped(error)) throw error;
+      return this.#connection.json({ ...call, query: { ...query, wait: false } });
+    }
   }
 
   /** Yields one task's output over all its attempts, exactly once, and returns the task as it then is. */

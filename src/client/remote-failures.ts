@@ -41,7 +41,8 @@ export function explainNetworkError(endpoint: string, cause: unknown): AloftErro
 }
 
 function adviceOnCertificate(code: string): string {
-  if (code === "ERR_TLS_CERT_ALTNAME_INVALID") return "Reach the server by a name that its certificate lists.";
+  if (code === "ERR_TLS_CERT_ALTNAME_INVALID")
+    return "Reach the server by a name that its certificate lists.";
   if (code === "CERT_HAS_EXPIRED" || code === "CERT_NOT_YET_VALID") {
     return "Check this machine's clock, or ask the server's admin to renew it.";
   }
@@ -49,11 +50,17 @@ function adviceOnCertificate(code: string): string {
 }
 
 /** Any answer but a success, whether it is the server's own or that of something in front of it. */
-export function explainAnswer({ endpoint, token }: Login, response: IncomingMessage, body: string): AloftError {
+export function explainAnswer(
+  { endpoint, token }: Login,
+  response: IncomingMessage,
+  body: string,
+): AloftError {
   const { statusCode: status = 0, headers } = response;
   const own = failureIn(body);
   if (own && status === 401) {
-    const message = token ? own.message : `Aloft's server at ${endpoint} needs a token, and there is none for it.`;
+    const message = token
+      ? own.message
+      : `Aloft's server at ${endpoint} needs a token, and there is none for it.`;
     return new AloftError({ ...own, message, next: LOG_IN });
   }
   if (own) return new AloftError(own);
@@ -78,7 +85,10 @@ export function explainAnswer({ endpoint, token }: Login, response: IncomingMess
   }
   if (status === 413) {
     const next = "Ask the server's admin to raise the proxy's limit on a request's body.";
-    return failure("invalid_request", `The request is too large for the proxy at ${endpoint}.`, { detail, next });
+    return failure("invalid_request", `The request is too large for the proxy at ${endpoint}.`, {
+      detail,
+      next,
+    });
   }
   return failure("unreachable", `What answers at ${endpoint} is not Aloft's server.`, {
     code: "not_aloft",
@@ -100,5 +110,12 @@ export function otherApiVersion(endpoint: string, version: number): AloftError {
   return failure("unsupported", message, {
     code: "api_version",
     next: version > API_VERSION ? "Upgrade Aloft on this machine." : "Ask the server's admin to upgrade it.",
+  });
+}
+
+export function outcomeUnknown({ failure: lost }: AloftError): AloftError {
+  return failure("unknown_outcome", "The server's answer was lost, so the change may or may not have been made.", {
+    detail: lost.message,
+    next: "Look whether it was, before you try again.",
   });
 }

@@ -11,7 +11,7 @@ import { API_VERSION, API_VERSION_HEADER } from "../protocol/api.ts";
 import { AloftError, type Failure, failure } from "../protocol/failure.ts";
 import { type Call, isDropped, type Link, pathWithQuery, readAll } from "./link.ts";
 import type { Login } from "./login.ts";
-import { explainAnswer, explainNetworkError, otherApiVersion } from "./remote-failures.ts";
+import { explainAnswer, explainNetworkError, otherApiVersion, outcomeUnknown } from "./remote-failures.ts";
 
 export interface RemoteOptions {
   /** How long a server that is down, busy or restarting is waited for. */
@@ -40,6 +40,7 @@ class NotNow extends Error {
   constructor(
     readonly reason: AloftError,
     readonly retryAfterMs: number,
+    readonly isProxys: boolean,
   ) {
     super(reason.message);
   }
@@ -64,7 +65,10 @@ export class RemoteLink implements Link {
 
   async respond(call: Call): Promise<IncomingMessage> {
     const body = call.body === undefined ? undefined : JSON.stringify(call.body);
-    const options = this.#requestOptions(call, body === undefined ? {} : { "content-type": "application/json" });
+    const options = this.#requestOptions(
+      call,
+      body === undefined ? {} : { "content-type": "application/json" },
+    );
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const request = this.#protocol.request(this.#urlOf(call), { ...options, method: call.method });
       this.#watch(request, call);
@@ -95,10 +99,14 @@ export class RemoteLink implements Link {
       try {
         return await attempt();
       } catch (error) {
-        if (error instanceof AloftError || call.signal?.aborted || (call.waits && isSilence(error))) throw error;
+        if (error instanceof AloftError || call.signal?.aborted || (call.waits && isSilence(error)))
+          throw error;
         const isRefusal = error instanceof NotNow;
         const reason = isRefusal ? error.reason : explainNetworkError(this.#login.endpoint, error);
         if (!isRefusal && !this.#mayPass(error)) throw reason;
+
+        const isUnheard = isRefusal ? !error.isProxys : PASSING_CODES.includes(errorCode(error) ?? "");
+        if (call.once && !isUnheard) throw outcomeUnknown(reason);
 
         failingSince ??= performance.now();
         const waitMs = Math.max(isRefusal ? error.retryAfterMs : 0, pauseMs * (0.5 + Math.random() / 2));
@@ -134,7 +142,7 @@ export class RemoteLink implements Link {
   /** A change is not sent again for being slow. TCP's own keep-alive finds out whether its link is dead. */
   #watch(request: ClientRequest, call: Call): void {
     limitConnecting(request);
-    if (call.method !== "GET") return;
+    if (call.method !== "GET" || call.endless) return;
     const silences = this.#silences.get(call) ?? 0;
     let response: IncomingMessage | undefined;
     request.once("response", (answer) => {
@@ -162,7 +170,7 @@ export class RemoteLink implements Link {
     const isProxys = reason.failure.code === "no_server";
     if (isProxys && status === 504 && call.waits) return silence();
     if (!isProxys && status !== 429 && status !== 503) return reason;
-    return new NotNow(reason, 1000 * (Number(headers["retry-after"]) || 0));
+    return new NotNow(reason, 1000 * (Number(headers["retry-after"]) || 0), isProxys);
   }
 }
 

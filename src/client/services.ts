@@ -1,4 +1,3 @@
-import { buffer } from "node:stream/consumers";
 import type { ExecBody, PreviewBody } from "../protocol/api.ts";
 import type {
   AcceptedService,
@@ -10,6 +9,7 @@ import type {
   ServiceUpdateBody,
 } from "../protocol/services.ts";
 import { type Connection, newRequestId } from "./connection.ts";
+import type { UploadOptions } from "./uploads.ts";
 
 const servicePath = (name: string) => `/api/services/${encodeURIComponent(name)}`;
 
@@ -23,19 +23,27 @@ export class Services {
 
   /** What `up` or `update` would do. Nothing is created. */
   preview(name: string, kind: "up" | "update", body: PreviewBody): Promise<ServicePreview> {
-    return this.#connection.json({ method: "POST", path: `${servicePath(name)}/${kind}/preview`, body });
+    return this.#connection.postTask(`${servicePath(name)}/${kind}/preview`, "service-preview", body);
   }
 
   /** Returns once the endpoint exists, which is before any replica is ready. */
-  async up(name: string, service: Omit<ExecBody, "request_id">): Promise<AcceptedService> {
+  async up(
+    name: string,
+    service: Omit<ExecBody, "request_id">,
+    options?: UploadOptions,
+  ): Promise<AcceptedService> {
     const body = { ...service, request_id: await newRequestId() };
-    return this.#connection.json({ method: "POST", path: `${servicePath(name)}/up`, body });
+    return this.#connection.postTask(`${servicePath(name)}/up`, "service", body, options);
   }
 
   /** Returns once the new version is stored. */
-  async update(name: string, service: Omit<ServiceUpdateBody, "request_id">): Promise<AcceptedService> {
+  async update(
+    name: string,
+    service: Omit<ServiceUpdateBody, "request_id">,
+    options?: UploadOptions,
+  ): Promise<AcceptedService> {
     const body = { ...service, request_id: await newRequestId() };
-    return this.#connection.json({ method: "POST", path: `${servicePath(name)}/update`, body });
+    return this.#connection.postTask(`${servicePath(name)}/update`, "service", body, options);
   }
 
   /** `names` may hold the patterns `*`, `?` and `[…]`. */
@@ -51,15 +59,13 @@ export class Services {
     return this.#connection.json({ method: "POST", path: `${servicePath(name)}/down`, body });
   }
 
-  async balancerLog(name: string): Promise<Buffer> {
-    return buffer(
-      await this.#connection.stream({ method: "GET", path: `${servicePath(name)}/balancer/log` }),
-    );
+  balancerLog(name: string): Promise<Buffer> {
+    return this.#connection.bytes({ method: "GET", path: `${servicePath(name)}/balancer/log` });
   }
 
   /** What was kept of a failed replica's log. A live replica's is that of the job on its cluster. */
-  async keptLog(name: string, replica: number): Promise<Buffer> {
+  keptLog(name: string, replica: number): Promise<Buffer> {
     const path = `${servicePath(name)}/replicas/${replica}/log`;
-    return buffer(await this.#connection.stream({ method: "GET", path }));
+    return this.#connection.bytes({ method: "GET", path });
   }
 }

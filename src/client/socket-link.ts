@@ -72,7 +72,14 @@ export class SocketLink implements Link {
     if (process.env.SSH_AUTH_SOCK) headers[SSH_AGENT_HEADER] = encodeURIComponent(process.env.SSH_AUTH_SOCK);
     if (body !== undefined) headers["content-type"] = "application/json";
     // With no `servername`, Node works one out for TLS, which takes 4 ms the first time.
-    const options = { agent: this.#agent, servername: "", method, path: pathWithQuery(call), headers, signal };
+    const options = {
+      agent: this.#agent,
+      servername: "",
+      method,
+      path: pathWithQuery(call),
+      headers,
+      signal,
+    };
     return request(options).end(body === undefined ? undefined : JSON.stringify(body));
   }
 }

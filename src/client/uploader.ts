@@ -106,7 +106,10 @@ class Uploader {
     try {
       const access = { token: git?.token, sshKeyPath: git?.ssh_key_path, isOnClient: true, signal };
       const { path, commit, envs, release } = await checkOutRepository({ url, ref, cacheFolder, ...access });
-      const sending = this.#send(`git ${envs.GIT_URL}`, "the repository", { source: path, ignoreRules: false });
+      const sending = this.#send(`git ${envs.GIT_URL}`, "the repository", {
+        source: path,
+        ignoreRules: false,
+      });
       return { id: await sending.finally(release), commit, envs };
     } finally {
       unlock();

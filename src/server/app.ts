@@ -9,6 +9,7 @@ import { Gate } from "./access/gate.ts";
 import { type ApiEnv, dispatch } from "./dispatch.ts";
 import { log } from "./log.ts";
 import { observeRequests } from "./observe.ts";
+import { greetRemoteClient } from "./remote-clients.ts";
 import { ROUTES } from "./routes/index.ts";
 import type { Services } from "./services.ts";
 
@@ -47,7 +48,10 @@ export function createApp(services: Services, shutDown: (reason: string) => void
   const gate = new Gate(services);
   app.use(async (c, next) => {
     gate.admit(c);
-    if (c.var.visit.caller.isRemote) return next();
+    if (c.var.visit.caller.isRemote) {
+      greetRemoteClient(c.env);
+      return next();
+    }
     const client = clientBuild(c.req.header(BUILD_HEADER));
     if (client && isNewer(client, BUILD)) {
       c.header("connection", "close");

@@ -8,7 +8,7 @@ import { type Arrival, BY_SOCKET, noteArrival } from "./access/arrival.ts";
 import { type Attach, TcpListeners } from "./access/tcp.ts";
 import { createApp } from "./app.ts";
 import { log } from "./log.ts";
-import { acceptTunnel } from "./routes/ssh-tunnel.ts";
+import { responseToUpgrade } from "./tunnels.ts";
 import { type Services, startServices } from "./services.ts";
 
 /** Time for the last replies to go out. Everything else is on record, and the next server resumes it. */
@@ -34,8 +34,7 @@ export function createHandler(services: Services, shutDown: (reason: string) => 
     },
     upgrade(incoming, socket, head, arrival) {
       noteArrival(incoming, arrival);
-      if (arrival.isRemote) socket.destroy();
-      else void acceptTunnel(services, incoming, socket, head);
+      void answer(incoming, responseToUpgrade(incoming, socket, head));
     },
   };
 }

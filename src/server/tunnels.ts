@@ -1,5 +1,5 @@
 // A request for an upgrade takes the same way as any other, checks of access included. Its route may then accept it.
-import { type IncomingMessage, type RequestListener, type Server, ServerResponse } from "node:http";
+import { type IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { ignore } from "../base/async.ts";
@@ -15,28 +15,30 @@ interface Exchange {
 
 const upgrades = new WeakSet<IncomingMessage>();
 
-/** Gives `listener` the upgrades too, each with a response of its own on which it can be refused. */
-export function passUpgrades(server: Pick<Server, "on">, listener: RequestListener): void {
-  server.on("upgrade", (incoming: IncomingMessage, socket: Socket, head: Buffer) => {
-    socket.on("error", ignore).unshift(head);
-    const outgoing = new ServerResponse(incoming);
-    outgoing.shouldKeepAlive = false;
-    outgoing.assignSocket(socket);
-    outgoing.once("finish", () => outgoing.socket?.destroySoon());
-    socket.on("drain", () => outgoing.emit("drain"));
-    upgrades.add(incoming);
-    listener(incoming, outgoing);
-  });
+/** Node gives an upgrade no response. With this one it can be answered, and refused, as any request is. */
+export function responseToUpgrade(incoming: IncomingMessage, socket: Duplex, head: Buffer): ServerResponse {
+  socket.on("error", ignore).unshift(head);
+  const outgoing = new ServerResponse(incoming);
+  outgoing.shouldKeepAlive = false;
+  outgoing.assignSocket(socket as Socket);
+  outgoing.once("finish", () => incoming.socket.destroySoon());
+  socket.on("drain", () => outgoing.emit("drain"));
+  upgrades.add(incoming);
+  return outgoing;
 }
 
 /** Refuses a plain request to a tunnel's route. `acceptTunnel` does so too, but only after the route's work. */
 export function assertUpgrade(incoming: IncomingMessage): void {
   const protocol = incoming.headers.upgrade?.toLowerCase();
   if (upgrades.has(incoming) && (protocol === "websocket" || protocol === TUNNEL_PROTOCOL)) return;
-  throw failure("invalid_request", "This needs a WebSocket, and the request reached the server as a plain one.", {
-    code: "upgrade_required",
-    next: "If a proxy stands in front of the server, it must pass on the Upgrade and Connection headers.",
-  });
+  throw failure(
+    "invalid_request",
+    "This needs a WebSocket, and the request reached the server as a plain one.",
+    {
+      code: "upgrade_required",
+      next: "If a proxy stands in front of the server, it must pass on the Upgrade and Connection headers.",
+    },
+  );
 }
 
 /**

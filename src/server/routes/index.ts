@@ -10,6 +10,7 @@ import { planningRoutes } from "./planning.ts";
 import { requestRoutes } from "./requests.ts";
 import { serviceRoutes } from "./services.ts";
 import { spendingRoutes } from "./spending.ts";
+import { tunnelRoutes } from "./ssh-tunnel.ts";
 import { storageRoutes } from "./storage.ts";
 import { volumeRoutes } from "./volumes.ts";
 
@@ -22,6 +23,7 @@ export const ROUTES: Route[] = [
   ...clusterRoutes,
   ...jobRoutes,
   ...networkRoutes,
+  ...tunnelRoutes,
   ...managedJobRoutes,
   ...requestRoutes,
   ...serviceRoutes,

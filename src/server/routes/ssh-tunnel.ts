@@ -6,10 +6,11 @@ import { splice } from "../../base/splice.ts";
 import { PORT_CONNECTED } from "../../protocol/agent.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { AgentClient } from "../../transport/agent-client.ts";
+import { assertMayEnter } from "../confine.ts";
 import { withNodes } from "../head-access.ts";
+import { assertOwnsCluster } from "../ownership.ts";
 import { type Call, route } from "../route.ts";
 import { acceptTunnel, assertUpgrade } from "../tunnels.ts";
-import { forbidden } from "../visit.ts";
 
 const MAX_PORT = 65_535;
 
@@ -39,9 +40,8 @@ export const tunnelRoutes = [
 function withAgent(call: NodeCall, work: (agent: AgentClient) => Promise<void>): Promise<void> {
   const { visit, params, signal, incoming } = call;
   return withNodes(visit, params.name, signal, (cluster, reach) => {
-    if (visit.caller.role !== "admin" && cluster.user.id !== visit.caller.user.id) {
-      throw forbidden(`Cluster ${cluster.name} is ${cluster.user.name}'s.`);
-    }
+    assertOwnsCluster(visit.caller, cluster);
+    assertMayEnter(visit, cluster);
     assertUpgrade(incoming);
     return visit.pool.use(cluster, nodeNumber(params.node), reach, work);
   });

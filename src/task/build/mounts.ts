@@ -47,7 +47,12 @@ export function buildWorkdir(
   return { kind: "folder", path: localPath(path, base) };
 }
 
-export function buildMounts(typed: TaskFields["file_mounts"], at: Field, hasWorkdir: boolean, base: PathBase) {
+export function buildMounts(
+  typed: TaskFields["file_mounts"],
+  at: Field,
+  hasWorkdir: boolean,
+  base: PathBase,
+) {
   const fileMounts: FileMount[] = [];
   const storageMounts: StorageMount[] = [];
   for (const [key, value] of Object.entries(typed ?? {})) {

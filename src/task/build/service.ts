@@ -7,7 +7,12 @@ import { localPath, type PathBase } from "./mounts.ts";
 const DEFAULT_UPSCALE_SECONDS = 300;
 const DEFAULT_DOWNSCALE_SECONDS = 1200;
 
-export function buildService(fields: ServiceFields, at: Field, resources: Resources[], base: PathBase): Service {
+export function buildService(
+  fields: ServiceFields,
+  at: Field,
+  resources: Resources[],
+  base: PathBase,
+): Service {
   checkScaling(fields, at);
   const { replica_policy: policy, load_balancer: balancer, tls } = fields;
   const minReplicas = policy?.min_replicas ?? fields.replicas ?? 1;
