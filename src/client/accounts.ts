@@ -18,7 +18,12 @@ export class Accounts {
   }
 
   addUser(name: string, fields: UserFields = {}): Promise<UserInfo> {
-    return this.#connection.json({ method: "POST", path: "/api/users", body: { name, ...fields }, once: true });
+    return this.#connection.json({
+      method: "POST",
+      path: "/api/users",
+      body: { name, ...fields },
+      once: true,
+    });
   }
 
   updateUser(name: string, body: UserFields): Promise<UserInfo> {
@@ -41,7 +46,11 @@ export class Accounts {
   }
 
   revokeToken(id: string): Promise<TokenInfo> {
-    return this.#connection.json({ method: "POST", path: `/api/tokens/${encodeURIComponent(id)}/revoke`, once: true });
+    return this.#connection.json({
+      method: "POST",
+      path: `/api/tokens/${encodeURIComponent(id)}/revoke`,
+      once: true,
+    });
   }
 
   /** Newest first. Times are Unix seconds. */

@@ -114,8 +114,12 @@ export function otherApiVersion(endpoint: string, version: number): AloftError {
 }
 
 export function outcomeUnknown({ failure: lost }: AloftError): AloftError {
-  return failure("unknown_outcome", "The server's answer was lost, so the change may or may not have been made.", {
-    detail: lost.message,
-    next: "Look whether it was, before you try again.",
-  });
+  return failure(
+    "unknown_outcome",
+    "The server's answer was lost, so the change may or may not have been made.",
+    {
+      detail: lost.message,
+      next: "Look whether it was, before you try again.",
+    },
+  );
 }

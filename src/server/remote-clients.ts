@@ -9,8 +9,12 @@ export function greetRemoteClient({ incoming, outgoing }: HttpBindings): void {
   outgoing.setHeader("x-accel-buffering", "no");
   const stated = incoming.headers[API_VERSION_HEADER];
   if (stated === undefined || stated === String(API_VERSION)) return;
-  throw failure("unsupported", `This server has version ${API_VERSION} of Aloft's API, and the client another.`, {
-    code: "api_version",
-    next: "Upgrade whichever is older.",
-  });
+  throw failure(
+    "unsupported",
+    `This server has version ${API_VERSION} of Aloft's API, and the client another.`,
+    {
+      code: "api_version",
+      next: "Upgrade whichever is older.",
+    },
+  );
 }
