@@ -1,5 +1,6 @@
 // How long a cluster's machines have run, and what that is estimated to have cost. Pure.
 import { hourlyCostOfMachines } from "../protocol/offer.ts";
+import type { Bill } from "../state/bills.ts";
 import type { ClusterRecord, PastCluster } from "../state/records.ts";
 
 type Usage = ClusterRecord["usage"];
@@ -17,6 +18,19 @@ export function accrueUsage({ usage, fleet, status }: ClusterRecord, now: number
     ? { since: now, hourlyCost: hourlyCostOfMachines(fleet.allocation.offer, fleet.allocation.nodes) }
     : null;
   return { ...usageAt(usage, now), running };
+}
+
+/** The bill that a change of a cluster opens or closes. Free machines have none. */
+export function billFor(
+  before: ClusterRecord | undefined,
+  after: ClusterRecord | undefined,
+  now: number,
+): Bill | undefined {
+  const [was, is] = [before?.usage.running, after?.usage.running];
+  const cluster = after ?? before;
+  const running = is ?? was;
+  if (!cluster || !running?.hourlyCost || (was && is)) return undefined;
+  return { clusterId: cluster.id, user: cluster.user, ...running, until: is ? null : now };
 }
 
 export function pastCluster(

@@ -21,6 +21,7 @@ const NEEDS_OWNER: Failure["class"][] = ["auth", "infeasible", "invalid_request"
 const MIN_LAUNCH_MS = 10_000;
 const FIRST_REST_MS = 250;
 const MAX_REST_MS = 60_000;
+const BUDGET_RECHECK_MS = 60_000;
 
 export async function place(turn: JobTurn, cleanup: Cleanup): Promise<void> {
   const { task, work, job } = turn;
@@ -36,6 +37,11 @@ export async function place(turn: JobTurn, cleanup: Cleanup): Promise<void> {
   const pause = (ms = Infinity) => turn.pause(Math.min(ms, Math.max(waitLeftMs(turn), cause ? 0 : 1000)));
   if (cleanup.isInTheWay) return pause();
   if (restLeftMs(turn) > 0) return pause(restLeftMs(turn));
+
+  // A job that has begun is seen through, since what it has cost so far would otherwise be wasted.
+  const hasBegun = job.tasks.some(({ startedAt }) => startedAt !== null);
+  const overdrawn = hasBegun ? null : await turn.world.budgetRefusal(job.user);
+  if (overdrawn || task.waiting?.cause?.code === "budget_spent") return holdForBudget(turn, overdrawn);
 
   if (task.standby) {
     const standby = await readyStandby(turn);
@@ -61,6 +67,20 @@ export async function place(turn: JobTurn, cleanup: Cleanup): Promise<void> {
     });
   }
   return pause();
+}
+
+async function holdForBudget(turn: JobTurn, cause: Failure | null): Promise<void> {
+  const { waiting } = turn.task;
+  turn.commons.scheduler.leave(turn.job.id);
+  if (cause?.message === waiting?.cause?.message) {
+    return turn.pause(Math.min(BUDGET_RECHECK_MS, waitLeftMs(turn)));
+  }
+  await turn.change(
+    (task) => {
+      task.waiting = { since: waiting?.since ?? turn.now(), cause };
+    },
+    cause ? { note: { type: "step", message: `Waiting. ${cause.message}`, failure: cause }, alert: cause } : {},
+  );
 }
 
 /** Keeps a script that fails at once, time after time, from launching machines as fast as they come. */

@@ -2,6 +2,8 @@
 import type { Clusters } from "../clusters/clusters.ts";
 import type { World } from "../clusters/world.ts";
 import type { Announcement } from "../state/job-records.ts";
+import type { Failure } from "../protocol/failure.ts";
+import type { User } from "../state/records.ts";
 import type { JobStore } from "../state/job-store.ts";
 
 export interface JobFiles {
@@ -20,6 +22,8 @@ export interface JobWorld extends World {
   files: JobFiles;
   /** One try. It throws a failure of the class `transient` if another could help. */
   deliver(announcement: Announcement): Promise<void>;
+  /** Why no job of this user may begin now, if that is so. */
+  budgetRefusal(user: User): Promise<Failure | null>;
   /** Its record, timeline or log has grown. Must not throw. */
   jobChanged(id: number): void;
   /** A job is to be begun again. Must not throw. */

@@ -34,6 +34,8 @@ import { isPortFree } from "../serve/ports.ts";
 import { Serving } from "../serve/serving.ts";
 import { AccountStore } from "../state/account-store.ts";
 import { openDatabase, type Tables } from "../state/database.ts";
+import { billsReaching } from "../state/bills.ts";
+import { Budgets } from "./budgets.ts";
 import { JobStore } from "../state/job-store.ts";
 import type { User } from "../state/records.ts";
 import { Store } from "../state/store.ts";
@@ -57,6 +59,7 @@ export interface Services {
   /** Set if the database is PostgreSQL. */
   replica?: ReplicaInfo;
   accounts: Accounts;
+  budgets: Budgets;
   /** Where a browser reaches this server, with no `/` at the end. One that is not deployed opens a loopback port. */
   baseUrl(): Promise<string>;
   world: World;
@@ -131,11 +134,17 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
   const jobStore = new JobStore(database);
   const volumes = new Volumes(world, jobStore);
   const buckets = new Buckets(world, jobStore);
+  const budgets = new Budgets({
+    clock: systemClock,
+    budgetOf: (user) => accounts.byId(user.id)?.monthlyBudget ?? null,
+    billsReaching: (time) => billsReaching(database, time),
+  });
   const jobs = new Jobs({
     ...world,
     clusters,
     jobStore,
     files: jobFolders,
+    budgetRefusal: (user) => budgets.refusal(user),
     deliver,
     recovering: () => recoveries.add(),
     jobChanged(id) {
@@ -167,6 +176,7 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
     home,
     owner: accounts.owner,
     accounts,
+    budgets,
     baseUrl,
     settings,
     database,

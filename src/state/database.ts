@@ -45,6 +45,7 @@ export interface Tables {
     data: string;
   };
   services: { name: string; data: string };
+  bills: { id: string; ended_at: number | null; data: string };
   volumes: { name: string; data: string };
   buckets: { url: string; data: string };
   accounts: { id: string; name: string; data: string };

@@ -122,6 +122,15 @@ const MIGRATIONS: Migration[] = [
       .execute();
     await schema.createIndex("audit_by_time").on("audit").column("at").execute();
   },
+  async ({ schema }) => {
+    await schema
+      .createTable("bills")
+      .addColumn("id", "text", (column) => column.primaryKey())
+      .addColumn("ended_at", "bigint")
+      .addColumn("data", "text", (column) => column.notNull())
+      .execute();
+    await schema.createIndex("bills_by_end").on("bills").column("ended_at").execute();
+  },
 ];
 
 /** 0 for an empty database. */

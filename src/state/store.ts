@@ -1,5 +1,6 @@
 import { type Kysely, sql } from "kysely";
 import type { TimelineEvent } from "../protocol/api.ts";
+import { type Bill, writeBill } from "./bills.ts";
 import type { Tables } from "./database.ts";
 import type {
   BucketRecord,
@@ -19,6 +20,7 @@ export interface Change {
   removal?: { name: string; past: PastCluster | null };
   request?: RequestRecord;
   event?: NewEvent;
+  bill?: Bill;
 }
 
 const DAY_MS = 86_400_000;
@@ -48,7 +50,7 @@ export class Store {
     return Number(result.numInsertedOrUpdatedRows) > 0;
   }
 
-  async commit({ cluster, removal, request, event }: Change): Promise<void> {
+  async commit({ cluster, removal, request, event, bill }: Change): Promise<void> {
     await this.#db.transaction().execute(async (db) => {
       if (cluster) {
         const data = JSON.stringify(cluster);
@@ -72,6 +74,7 @@ export class Store {
         const row = { finished_at: request.finishedAt, data: JSON.stringify(request) };
         await db.updateTable("requests").set(row).where("id", "=", request.id).execute();
       }
+      if (bill) await writeBill(db, bill);
       if (event) await db.insertInto("events").values(eventRow(event)).execute();
     });
   }

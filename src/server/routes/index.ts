@@ -9,6 +9,7 @@ import { operationRoutes } from "./operations.ts";
 import { planningRoutes } from "./planning.ts";
 import { requestRoutes } from "./requests.ts";
 import { serviceRoutes } from "./services.ts";
+import { spendRoutes } from "./spend.ts";
 import { spendingRoutes } from "./spending.ts";
 import { tunnelRoutes } from "./ssh-tunnel.ts";
 import { storageRoutes } from "./storage.ts";
@@ -27,6 +28,7 @@ export const ROUTES: Route[] = [
   ...managedJobRoutes,
   ...requestRoutes,
   ...serviceRoutes,
+  ...spendRoutes,
   ...spendingRoutes,
   ...storageRoutes,
   ...volumeRoutes,
