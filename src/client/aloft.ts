@@ -19,7 +19,7 @@ import type {
   StatusReport,
 } from "../protocol/api.ts";
 import type { GpuQuery, GpuReport, PlanBody, PlanReport } from "../protocol/planning.ts";
-import type { ClusterCost, SweepBody, SweepReport } from "../protocol/spending.ts";
+import type { ClusterCost, SpendReport, SweepBody, SweepReport } from "../protocol/spending.ts";
 import type { ConfigSubmission } from "../protocol/submission.ts";
 import { Accounts } from "./accounts.ts";
 import { Connection, type ConnectionOptions, newRequestId } from "./connection.ts";
@@ -74,6 +74,11 @@ export class Aloft {
   /** Live clusters, then those removed in the last `days` (default 30; 0 for all), each newest first. */
   costs(query: { days?: number } = {}): Promise<ClusterCost[]> {
     return this.connection.json({ method: "GET", path: "/api/costs", query });
+  }
+
+  /** Dollars on each of the last `days` (default 30), and each user's month against their budget. */
+  spend(query: { days?: number } = {}): Promise<SpendReport> {
+    return this.connection.json({ method: "GET", path: "/api/spend", query });
   }
 
   /** Finds what this installation made but has no record of. */

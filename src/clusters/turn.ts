@@ -3,7 +3,7 @@ import type { TimelineEvent } from "../protocol/api.ts";
 import { type Failure, failure, summarize } from "../protocol/failure.ts";
 import type { ClusterRecord, Fleet, RequestRecord } from "../state/records.ts";
 import type { Change } from "../state/store.ts";
-import { accrueUsage, pastCluster } from "./usage.ts";
+import { accrueUsage, billFor, pastCluster } from "./usage.ts";
 import type { Reach, World } from "./world.ts";
 
 export interface Note {
@@ -132,10 +132,12 @@ export class Turn implements Reach {
     const owner = { clusterId: this.#clusterId, managedJob: this.#managedJob };
     const about = { clusterName: this.name, ...owner, requestId, at: this.now() };
     const statusBefore = this.#cluster?.status;
-    const whole = { ...change, event: note && { ...about, ...note, failure: note.failure ?? null } };
+    const after = change.removal ? undefined : (change.cluster ?? this.#cluster);
+    const event = note && { ...about, ...note, failure: note.failure ?? null };
+    const whole = { ...change, event, bill: billFor(this.#cluster, after, about.at) };
     await store.commit(whole);
     observer.recorded?.(whole);
-    this.#cluster = change.removal ? undefined : (change.cluster ?? this.#cluster);
+    this.#cluster = after;
     this.#request = change.request ?? this.#request;
     if (requestId) observer.requestChanged(requestId);
     if (this.#cluster?.status === statusBefore) return;

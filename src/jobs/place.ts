@@ -79,7 +79,9 @@ async function holdForBudget(turn: JobTurn, cause: Failure | null): Promise<void
     (task) => {
       task.waiting = { since: waiting?.since ?? turn.now(), cause };
     },
-    cause ? { note: { type: "step", message: `Waiting. ${cause.message}`, failure: cause }, alert: cause } : {},
+    cause
+      ? { note: { type: "step", message: `Waiting. ${cause.message}`, failure: cause }, alert: cause }
+      : {},
   );
 }
 

@@ -1,10 +1,10 @@
 // Everything that the job loops touch outside themselves. A simulation supplies its own.
 import type { Clusters } from "../clusters/clusters.ts";
 import type { World } from "../clusters/world.ts";
-import type { Announcement } from "../state/job-records.ts";
 import type { Failure } from "../protocol/failure.ts";
-import type { User } from "../state/records.ts";
+import type { Announcement } from "../state/job-records.ts";
 import type { JobStore } from "../state/job-store.ts";
+import type { User } from "../state/records.ts";
 
 export interface JobFiles {
   logSize(job: number, task: number): number;

@@ -30,6 +30,7 @@ const HTTP_STATUSES: Partial<Record<FailureClass, ContentfulStatusCode>> = {
 const STATUSES_BY_CODE: Record<string, ContentfulStatusCode> = {
   unauthenticated: 401,
   forbidden: 403,
+  budget_spent: 403,
   too_large: 413,
   rate_limited: 429,
 };

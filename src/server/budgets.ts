@@ -1,9 +1,10 @@
 // A user who has spent their month's budget gets no new machines. What runs is left alone, as ending it would lose work.
 import type { Clock } from "../base/clock.ts";
-import type { Failure } from "../protocol/failure.ts";
+import { AloftError, type Failure } from "../protocol/failure.ts";
 import type { Bill } from "../state/bills.ts";
 import type { User } from "../state/records.ts";
 import { costsByUser, dateOf, monthStart } from "./spend.ts";
+import type { Visit } from "./visit.ts";
 
 /** Every job of a large array asks, and all at once. */
 const FRESH_FOR_MS = 1000;
@@ -45,4 +46,16 @@ export class Budgets {
     }
     return this.#month.costs;
   }
+}
+
+/** A request that is sent again after it was accepted must not be told that it was refused. */
+export async function assertWithinBudget(
+  { budgets, caller, world, jobs }: Visit,
+  body: unknown,
+): Promise<void> {
+  const refusal = await budgets.refusal(caller.user);
+  if (!refusal) return;
+  const id = (body as { request_id?: string } | undefined)?.request_id;
+  const isRepeat = id && ((await world.store.request(id)) || (await jobs.idsOfRequest(id)).length > 0);
+  if (!isRepeat) throw new AloftError(refusal);
 }

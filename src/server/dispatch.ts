@@ -3,6 +3,7 @@ import type { HttpBindings } from "@hono/node-server";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Context } from "hono";
 import { isAtLeast } from "../protocol/roles.ts";
+import { assertWithinBudget } from "./budgets.ts";
 import { checked, readBody } from "./input.ts";
 import { whenClientLeaves } from "./responses.ts";
 import type { Route } from "./route.ts";
@@ -17,10 +18,12 @@ export async function dispatch(route: Route, c: Context<ApiEnv>): Promise<Respon
   const { visit } = c.var;
   const { incoming, outgoing } = c.env;
   assertAccess(route, visit?.caller);
+  const body = route.body && (await readBody(c, route.body));
+  if (route.spends) await assertWithinBudget(visit, body);
   const result = await route.handle({
     visit,
     params: c.req.param(),
-    body: route.body && (await readBody(c, route.body)),
+    body,
     query: route.query && checked(route.query, c.req.queries()),
     signal: whenClientLeaves(outgoing),
     incoming,

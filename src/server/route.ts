@@ -46,6 +46,8 @@ export interface Route<
   summary: string;
   /** The least role that may call it. `socket` is for the private socket alone. */
   access: "public" | Role | "socket";
+  /** It leads to new machines, and so is refused once the caller's budget is spent. */
+  spends?: boolean;
   body?: z.ZodType<Body>;
   query?: z.ZodType<Query>;
   reply: Declared;

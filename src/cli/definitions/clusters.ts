@@ -66,6 +66,12 @@ export function defineClusterCommands(program: AloftCommand): void {
     .runs(async () => (await import("../commands/cost-report.ts")).costReport);
 
   program
+    .command("spend")
+    .description("Estimate what each user has spent this month, against their budget")
+    .addOptions(options.output())
+    .runs(async () => (await import("../commands/spend.ts")).spend);
+
+  program
     .command("sweep")
     .description("Find machines that Aloft made but has no record of")
     .addOptions(flag("--remove", "Delete them"), options.yes(), options.config(), options.output())

@@ -80,6 +80,7 @@ export const clusterRoutes = [
     path: "/clusters/:name/preview",
     summary: "Say what a launch would do",
     access: "user",
+    spends: true,
     body: previewBody,
     reply: { json: "LaunchPreview" },
     handle({ visit, params, body }) {
@@ -97,6 +98,7 @@ function requestRoute<Kind extends RequestKind>(kind: Kind) {
     path: `/clusters/:name/${kind as RequestKind}`,
     summary: SUMMARIES[kind],
     access: "user",
+    spends: kind === "launch" || kind === "start",
     body: REQUEST_BODIES[kind] as z.ZodType<RequestBodies[Kind]>,
     reply: { json: "AcceptedRequest", status: 202 },
     async handle({ visit, params: { name: clusterName }, body }) {

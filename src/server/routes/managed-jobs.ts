@@ -119,6 +119,7 @@ export const managedJobRoutes = [
     path: "/jobs",
     summary: "Submit a managed job, or an array of them",
     access: "user",
+    spends: true,
     body: launchBody,
     reply: { json: "AcceptedJobs", status: 202 },
     handle: ({ visit, body, signal }) => submitJobs(visit, body, signal),
@@ -129,6 +130,7 @@ export const managedJobRoutes = [
     path: "/jobs/preview",
     summary: "Say what submitting a managed job would do",
     access: "user",
+    spends: true,
     body: previewBody,
     reply: { json: "JobPreview" },
     handle: ({ visit, body }) => previewJob(visit, body),
@@ -149,6 +151,7 @@ export const managedJobRoutes = [
     path: "/jobs/:id/retry",
     summary: "Run a managed job that has failed or was cancelled again, as a new job",
     access: "user",
+    spends: true,
     body: retryBody,
     reply: { json: "AcceptedJobs", status: 202 },
     async handle({ visit, params, body: { request_id: requestId }, signal }) {

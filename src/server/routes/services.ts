@@ -106,6 +106,7 @@ function versionRoutes(kind: "up" | "update") {
       path: `/services/:name/${kind}/preview`,
       summary: `Say what \`serve ${kind}\` would do`,
       access: "user",
+      spends: true,
       body: previewBody,
       reply: { json: "ServicePreview" },
       handle: ({ visit, params: { name }, body }) => previewService(visit, { name, kind }, body),
@@ -116,6 +117,7 @@ function versionRoutes(kind: "up" | "update") {
       path: `/services/:name/${kind}`,
       summary: SUMMARIES[kind],
       access: "user",
+      spends: true,
       body: BODIES[kind],
       reply: { json: "AcceptedService", status: 202 },
       handle: ({ visit, params: { name }, body, signal }) =>

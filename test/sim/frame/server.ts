@@ -146,6 +146,7 @@ export class SimServer {
       ),
       files: { logSize, writeLog, removeLogs, removeSnapshot, pruneSnapshots },
       deliver: this.guard(outside).deliver,
+      budgetRefusal: async () => sim.budgetRefusal,
       jobChanged: () => {},
     };
   }

@@ -83,6 +83,7 @@ export class Simulation {
   readonly random: Random;
   readonly faults: Faults;
   /** The real one. Reading it here takes no time, and works while the server is down. */
+  readonly database: Database;
   readonly store: Store;
   readonly jobStore: JobStore;
   readonly jobDisk = new JobDisk();
@@ -106,6 +107,8 @@ export class Simulation {
   /** Scales the time that calls and boots take. */
   slowness = 1;
   /** Whether the server runs the loops of managed jobs. */
+  /** Why no job may begin. */
+  budgetRefusal = null;
   hasJobs = false;
   hasServices = false;
   /** Whether it runs those of buckets, and whether the clouds open buckets to their nodes. */
@@ -124,6 +127,7 @@ export class Simulation {
   private constructor(seed: number, invariants: Invariant[], db: Database) {
     this.random = new Random(seed);
     this.faults = new Faults(this.random);
+    this.database = db;
     this.store = new Store(db);
     this.jobStore = new JobStore(db);
     this.#invariants = invariants;
