@@ -1,4 +1,5 @@
 // The life of named buckets. Each is on record before it is made, and until it is known to be gone.
+
 import { ignore, Limiter, Notifier } from "../base/async.ts";
 import { assertNotMoved, purgeHint } from "../clusters/task-buckets.ts";
 import type { World } from "../clusters/world.ts";
@@ -6,6 +7,7 @@ import type { Config } from "../config/load.ts";
 import type { StorageDeleteBody, StorageDeleted } from "../protocol/buckets.ts";
 import { AloftError, failure, isFailure, summarize, toFailure } from "../protocol/failure.ts";
 import type { JobStore } from "../state/job-store.ts";
+import { type Actor, assertOwns } from "../state/owners.ts";
 import type { BucketMount, BucketRecord } from "../state/records.ts";
 import { assertUnused, findUsers, type Users } from "../state/users.ts";
 import { bucketUrl } from "../storage/storage.ts";
@@ -18,6 +20,11 @@ const IN_USE = "storage_in_use";
 export interface Claim {
   buckets?: BucketMount[];
   config: Config;
+}
+
+interface Use {
+  actor: Actor;
+  command: string | null;
 }
 
 const urlsIn = (mounts: BucketMount[] = []) => mounts.map(({ bucket }) => bucketUrl(bucket));
@@ -67,11 +74,7 @@ export class Buckets {
   }
 
   /** Puts the named buckets on record, and keeps all from being deleted while `submit` stores work that uses them. */
-  async admit<Result>(
-    claims: Claim[],
-    command: string | null,
-    submit: () => Promise<Result>,
-  ): Promise<Result> {
+  async admit<Result>(claims: Claim[], use: Use, submit: () => Promise<Result>): Promise<Result> {
     const urls = claims.flatMap(({ buckets }) => urlsIn(buckets));
     if (urls.length === 0) return submit();
     // The task's last run may have ended a moment ago.
@@ -79,8 +82,10 @@ export class Buckets {
     await Promise.allSettled(temporary.map((url) => this.#deletions.get(url)));
     try {
       await this.#gate.run(async () => {
+        for (const mount of claims.flatMap(({ buckets = [] }) => buckets))
+          await this.#assertMayUse(mount, use.actor);
         for (const { buckets = [], config } of claims) {
-          for (const mount of buckets) await this.#record(mount, config, command);
+          for (const mount of buckets) await this.#record(mount, config, use);
         }
         this.#claims.add(urls);
       });
@@ -92,8 +97,12 @@ export class Buckets {
     }
   }
 
-  async delete({ url, purge, async: isAsync }: StorageDeleteBody): Promise<StorageDeleted> {
-    const record = await this.#condemn(url, () => true);
+  async delete({ url, purge, async: isAsync }: StorageDeleteBody, actor: Actor): Promise<StorageDeleted> {
+    const isPermitted = ({ user }: BucketRecord) => {
+      assertOwns(actor, url, user);
+      return true;
+    };
+    const record = await this.#condemn(url, isPermitted);
     if (!record) return { outcome: "not_found", warnings: [] };
     const deletion = this.#finish(record);
     if (isAsync && !purge) {
@@ -112,12 +121,21 @@ export class Buckets {
           next: next.includes(hint) ? next : `${next} ${hint}`.trim(),
         });
       }
-      if (await this.#condemn(url, () => true)) await this.#world.store.removeBucket(url);
+      if (await this.#condemn(url, isPermitted)) await this.#world.store.removeBucket(url);
       return { outcome: "forgotten", warnings: [`${url} may remain: ${summarize(error.failure)}`] };
     }
   }
 
-  async #record({ bucket, named }: BucketMount, config: Config, command: string | null): Promise<void> {
+  /** To name a bucket is to fill it and to have a say in its deletion. By its URL, another's may be read. */
+  async #assertMayUse({ bucket, named, mode, readOnly }: BucketMount, actor: Actor): Promise<void> {
+    if (!named && (mode === "COPY" || readOnly)) return;
+    const url = bucketUrl(bucket);
+    const known = await this.#world.store.bucket(url);
+    const next = `Give your bucket another name. To read this one, write \`source: ${url}\` and \`mode: COPY\`.`;
+    if (known) assertOwns(actor, url, known.user, next);
+  }
+
+  async #record({ bucket, named }: BucketMount, config: Config, { actor, command }: Use): Promise<void> {
     const { store, storage, clock } = this.#world;
     const url = bucketUrl(bucket);
     const known = await store.bucket(url);
@@ -134,7 +152,7 @@ export class Buckets {
     const use = { config, endpoint, persistent, usedAt: clock.now(), lastCommand: command };
     if (known) return store.updateBucket(url, use);
     const blank = { status: "INIT", isOurs: null, isCondemned: false, problem: null } as const;
-    return store.addBucket(url, { bucket, createdAt: clock.now(), ...blank, ...use });
+    return store.addBucket(url, { bucket, user: actor.user, createdAt: clock.now(), ...blank, ...use });
   }
 
   /** Marks it for deletion, which is refused while it is in use. */

@@ -1,5 +1,7 @@
 // Takes one request from the queue to its end, undoing a launch or a start that fails.
+
 import { AloftError, type Failure, summarize, toFailure } from "../protocol/failure.ts";
+import { assertOwns, mayChange } from "../state/owners.ts";
 import type { Order } from "../state/records.ts";
 import { exec, launch, setAutostop, start } from "./launch.ts";
 import { down, settleOwed, stop } from "./teardown.ts";
@@ -24,11 +26,15 @@ function perform(turn: Turn, order: Order): Promise<void> {
 
 /** `undoSignal` lets a later request cut the undoing short. That is safe, as it stays owed. */
 export async function carryOut(turn: Turn, undoSignal: () => AbortSignal): Promise<void> {
-  const { order, kind } = turn.request;
-  const bringsUp = kind === "launch" || kind === "start";
+  const { order, kind, user, role } = turn.request;
+  // The name may have changed hands while the request waited.
+  const actor = role && turn.exists() ? { user, role } : undefined;
+  const isIntruding = actor && !mayChange(actor, turn.cluster.user);
+  const bringsUp = (kind === "launch" || kind === "start") && !isIntruding;
   if (order && !turn.request.failure && turn.request.jobId === null) {
     try {
       turn.signal.throwIfAborted();
+      if (actor) assertOwns(actor, `Cluster ${turn.name}`, turn.cluster.user);
       if (turn.request.status === "PENDING") await turn.save({ request: { status: "RUNNING" } });
       await perform(turn, order);
     } catch (error) {

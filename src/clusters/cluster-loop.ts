@@ -1,5 +1,6 @@
 import { Notifier } from "../base/async.ts";
 import { type AloftError, failure } from "../protocol/failure.ts";
+import { mayChange } from "../state/owners.ts";
 import type { QueuedRequest, RequestRecord } from "../state/records.ts";
 import { carryOut } from "./carry-out.ts";
 import { refresh } from "./refresh.ts";
@@ -16,6 +17,7 @@ type Activity = { abort: AbortController } & (
 
 /** Whether `later` makes `earlier` pointless, so that it should not be waited for. */
 function supersedes(later: RequestRecord, earlier: RequestRecord): boolean {
+  if (later.role && !mayChange({ user: later.user, role: later.role }, earlier.user)) return false;
   const discards = ({ order }: RequestRecord) => order?.kind === "down" && !!order.discardWrites;
   if (discards(later) && earlier.kind === "down") return !discards(earlier);
   if (later.kind === "down") return earlier.kind !== "down" && earlier.kind !== "autostop";

@@ -1,6 +1,8 @@
 import { Limiter } from "../base/async.ts";
 import { failure } from "../protocol/failure.ts";
+import type { Role } from "../protocol/roles.ts";
 import { isRequestFinished } from "../protocol/statuses.ts";
+import { assertOwns, isOwn, requestIdTaken } from "../state/owners.ts";
 import type { Order, RequestRecord, User } from "../state/records.ts";
 import { ClusterLoop } from "./cluster-loop.ts";
 import { isManaged } from "./managed.ts";
@@ -17,6 +19,8 @@ export interface NewRequest {
   id: string;
   clusterName: string;
   user: User;
+  /** Left out by a job or a service, which asks for itself. */
+  role?: Role;
   command: string | null;
   order: Order;
 }
@@ -25,6 +29,8 @@ export interface NewRequest {
 export class Clusters {
   readonly #world: World;
   readonly #loops = new Map<string, ClusterLoop>();
+  /** Of two users who launch one new name, the second finds the first's request. */
+  readonly #entrance = new Limiter(1);
 
   constructor(world: World) {
     this.#world = world;
@@ -59,13 +65,24 @@ export class Clusters {
   }
 
   /** Giving an id again returns the request that it named. */
-  async submit({ id, clusterName, user, command, order }: NewRequest): Promise<RequestRecord> {
+  submit(request: NewRequest): Promise<RequestRecord> {
+    return request.role ? this.#entrance.run(() => this.#submit(request)) : this.#submit(request);
+  }
+
+  async #submit({ id, clusterName, user, role, command, order }: NewRequest): Promise<RequestRecord> {
     const { store, clock } = this.#world;
     const known = await store.request(id);
-    if (known) return known;
+    if (known) {
+      if (isOwn({ user }, known.user) && known.clusterName === clusterName && known.kind === order.kind)
+        return known;
+      throw requestIdTaken(id);
+    }
     // Read in this order, a launch is seen either as a request or as the cluster that it has made.
-    const isAwaited = (await store.unfinishedRequests(clusterName)).length > 0;
+    const queued = await store.unfinishedRequests(clusterName);
     const cluster = await store.cluster(clusterName);
+    const isAwaited = queued.length > 0;
+    const holder = cluster ?? queued.find(({ kind }) => kind === "launch");
+    if (role && holder) assertOwns({ user, role }, `Cluster ${clusterName}`, holder.user);
     if (!cluster && !isAwaited && order.kind !== "launch" && order.kind !== "down")
       throw noSuchCluster(clusterName);
     if (cluster) refuseIfReplica(cluster, order);
@@ -77,6 +94,7 @@ export class Clusters {
       clusterName,
       kind: order.kind,
       user,
+      role,
       command,
       status: "PENDING",
       order,

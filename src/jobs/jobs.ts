@@ -1,14 +1,10 @@
 import { Limiter } from "../base/async.ts";
 import type { TimelineEvent } from "../protocol/api.ts";
 import { failure } from "../protocol/failure.ts";
-import {
-  isFinal,
-  type JobCancelResult,
-  type JobQueueQuery,
-  type JobQueueReport,
-} from "../protocol/managed-jobs.ts";
+import { isFinal, type JobCancelResult, type JobQueueReport } from "../protocol/managed-jobs.ts";
 import type { JobRecord, JobSpec } from "../state/job-records.ts";
-import { type StoredJob, statusOf } from "../state/job-store.ts";
+import { type JobChoice, type JobFilter, type StoredJob, statusOf } from "../state/job-store.ts";
+import { isOwn, requestIdTaken } from "../state/owners.ts";
 import type { ClusterRecord, Shutdown, User } from "../state/records.ts";
 import { Announcer } from "./announcer.ts";
 import { driveJob } from "./job-loop.ts";
@@ -87,17 +83,21 @@ export class Jobs {
   submit(submission: Submission): Promise<number[]> {
     const now = this.#world.clock.now();
     const build = (id: number, rank: number, first: number) => newJob(submission, { id, rank, first }, now);
-    return this.#entrance.run(() =>
-      this.#add(submission.requestId, submission.spec, submission.count, build),
-    );
+    return this.#entrance.run(async () => {
+      const known = await this.idsOfRequest(submission.requestId, submission.user);
+      return known.length > 0
+        ? known
+        : this.#add(submission.requestId, submission.spec, submission.count, build);
+    });
   }
 
-  retry(requestId: string, id: number, user: User): Promise<number[]> {
+  /** The new job is its first user's, whoever asks, as it runs their work with their secrets. */
+  retry(requestId: string, id: number): Promise<number[]> {
     const { jobStore, clock } = this.#world;
     return this.#entrance.run(async () => {
-      const known = await jobStore.idsOfRequest(requestId);
-      if (known.length > 0) return known;
       const { job, isExpired } = await this.find({ ids: [id] });
+      const known = await this.idsOfRequest(requestId, job.user, id);
+      if (known.length > 0) return known;
       const status = statusOf(job);
       const spec = isExpired ? undefined : await jobStore.spec(job.specId);
       const refuse = (why: string, next: string) => failure("conflict", `Job ${id} ${why}.`, { next });
@@ -109,18 +109,18 @@ export class Jobs {
         workLeft(job, spec).map(({ task }) => task),
         clock.now(),
       );
-      return this.#add(requestId, spec, 1, (newId) => retriedJob(job, spec, newId, user, clock.now()));
+      return this.#add(requestId, spec, 1, (newId) => retriedJob(job, spec, newId, job.user, clock.now()));
     });
   }
 
-  /** What a retry would run. */
-  async workLeftOf(job: JobRecord): Promise<JobSpec["tasks"]> {
+  /** What a retry would run. Undefined once that has been dropped. */
+  async workLeftOf(job: JobRecord): Promise<JobSpec | undefined> {
     const spec = await this.#world.jobStore.spec(job.specId);
-    return spec ? workLeft(job, spec) : [];
+    return spec && { ...spec, tasks: workLeft(job, spec) };
   }
 
   /** One write, however many jobs. With neither ids nor a name, all of them. */
-  cancel(which: Pick<JobQueueQuery, "ids" | "name">, shutdown: Shutdown): Promise<JobCancelResult> {
+  cancel(which: JobChoice, shutdown: Shutdown): Promise<JobCancelResult> {
     const { jobStore, jobChanged } = this.#world;
     return this.#entrance.run(async () => {
       const reached = await jobStore.cancel(which, shutdown);
@@ -143,7 +143,7 @@ export class Jobs {
   }
 
   /** The newest that matches. */
-  async find(which: Pick<JobQueueQuery, "ids" | "name">): Promise<StoredJob> {
+  async find(which: JobChoice): Promise<StoredJob> {
     const [found] = await this.#world.jobStore.find({ ...which, limit: 1 });
     if (found) return found;
     const label = which.ids ? ` ${which.ids.join()}` : which.name === undefined ? "" : ` named ${which.name}`;
@@ -153,20 +153,21 @@ export class Jobs {
     });
   }
 
-  list(query: JobQueueQuery): Promise<StoredJob[]> {
+  list(query: JobFilter): Promise<StoredJob[]> {
     return this.#world.jobStore.find(query);
   }
 
-  count(query: JobQueueQuery): Promise<JobQueueReport["counts"]> {
+  count(query: JobFilter): Promise<JobQueueReport["counts"]> {
     return this.#world.jobStore.count(query);
   }
 
-  keepingMachines(): Promise<number[]> {
-    return this.#world.jobStore.keepingMachines();
-  }
-
-  idsOfRequest(requestId: string): Promise<number[]> {
-    return this.#world.jobStore.idsOfRequest(requestId);
+  /** The jobs that this very request has made. Throws if its id was another's. */
+  async idsOfRequest(requestId: string, user: User, retryOf: number | null = null): Promise<number[]> {
+    const ids = await this.#world.jobStore.idsOfRequest(requestId);
+    if (ids.length === 0) return ids;
+    const { job } = await this.find({ ids: ids.slice(0, 1) });
+    if (isOwn({ user }, job.user) && job.retryOf === retryOf) return ids;
+    throw requestIdTaken(requestId);
   }
 
   timeline(id: number, afterEvent: number): Promise<TimelineEvent[]> {

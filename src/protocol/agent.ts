@@ -334,7 +334,13 @@ export const AGENT_CALLS = {
   },
   giveNotice: { request: noticeSchema, reply: nothing },
   cancel: {
-    request: z.object({ requestId: z.string(), ids: z.array(z.int()), all: z.boolean() }),
+    request: z.object({
+      requestId: z.string(),
+      ids: z.array(z.int()),
+      all: z.boolean(),
+      /** The ids of the users whose jobs `all`, or the latest, may mean. Default: anyone's. */
+      users: z.array(z.string()).optional(),
+    }),
     reply: cancelResultSchema,
   },
   prepareShutdown: {

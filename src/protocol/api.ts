@@ -97,7 +97,7 @@ export interface Cluster {
   user_name: string;
   config_hash: string | null;
   workspace: string;
-  /** Only with `verbose`. Secrets are redacted. */
+  /** Only with `verbose`, and for its owner or an admin. Secrets are redacted. */
   last_creation_yaml: string | null;
   last_creation_command: string | null;
   is_managed: boolean;
@@ -239,6 +239,7 @@ export interface RequestInfo {
   /** Such as `sky.launch`. */
   name: string;
   user_id: string;
+  user_name: string;
   status: RequestStatus;
   created_at: number;
   finished_at: number | null;
@@ -322,9 +323,11 @@ export interface ClusterNetwork {
 export interface CancelBody {
   /** Keeps a repeated call from cancelling a second job. */
   request_id?: string;
-  /** With no ids and no `all`: the latest running job. */
+  /** With no ids and no `all`: the caller's latest running job. */
   job_ids?: number[];
   all?: boolean;
+  /** `all` reaches everyone's jobs, and not only the caller's. For admins. */
+  all_users?: boolean;
 }
 
 export interface CancelResult {

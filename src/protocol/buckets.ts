@@ -21,6 +21,9 @@ export interface StorageInfo {
   /** Where a bucket of the local store is. */
   path: string | null;
   status: StorageStatus;
+  /** Who first named it. */
+  user_hash: string;
+  user_name: string;
   /** When a launch last named it. */
   launched_at: number;
   last_use: string | null;

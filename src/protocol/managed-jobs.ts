@@ -115,7 +115,15 @@ export interface JobQueueQuery {
   after?: number;
   before?: number;
   name?: string;
+  /** Anyone's. */
   ids?: number[];
+  /** A part of the name, in any case. */
+  search?: string;
+  /** Those of the user of this name, in place of the caller's. */
+  user?: string;
+  all_users?: boolean;
+  /** For the next page: the last id of the one before. */
+  before_id?: number;
   /** Counts jobs, not tasks. */
   limit?: number;
 }
@@ -123,7 +131,7 @@ export interface JobQueueQuery {
 export interface JobQueueReport {
   /** The newest job first, and its tasks in order. */
   tasks: ManagedTask[];
-  /** How many jobs match, whatever the limit. */
+  /** How many jobs match, whatever `limit` and `before_id` are. */
   counts: Partial<Record<ManagedJobStatus, number>>;
 }
 
@@ -159,6 +167,8 @@ export interface JobCancelBody {
   job_ids?: number[];
   name?: string;
   all?: boolean;
+  /** `name` and `all` reach everyone's jobs, and not only the caller's. For admins. */
+  all_users?: boolean;
   graceful?: boolean;
   graceful_timeout?: number;
 }

@@ -52,6 +52,8 @@ export interface ReplicaInfo {
 export interface ServiceInfo {
   name: string;
   status: ServiceStatus;
+  user_hash: string;
+  user_name: string;
   /** The latest. */
   version: number;
   /** Those that have a ready replica. */

@@ -1,8 +1,9 @@
 // The way in to the services: a command changes a record, and that service's loops then make it so.
+
 import { Limiter } from "../base/async.ts";
 import { AloftError, type Failure, failure, summarize } from "../protocol/failure.ts";
 import type { ServiceDownBody, ServiceRemoved } from "../protocol/services.ts";
-import type { User } from "../state/records.ts";
+import { type Actor, assertOwns } from "../state/owners.ts";
 import type { Replica, ServiceRecord, VersionSpec } from "../state/service-records.ts";
 import { addVersion, type Draft, enter, retire } from "./changes.ts";
 import { replicaOfCluster, replicaOfRequest, timelineOf } from "./names.ts";
@@ -62,6 +63,11 @@ export class Serving {
     return this.find(name)?.submissions.find((one) => one.requestId === requestId)?.version;
   }
 
+  assertMayChange(name: string, actor: Actor): void {
+    const service = this.find(name);
+    if (service) assertOwns(actor, `Service ${name}`, service.user);
+  }
+
   assertIsFree(name: string): void {
     const service = this.find(name);
     if (!service) return;
@@ -85,14 +91,14 @@ export class Serving {
   }
 
   /** Gives the version's number. */
-  create({ name, requestId, spec }: Submission, user: User): Promise<number> {
-    return this.#submit(name, requestId, async () => {
+  create({ name, requestId, spec }: Submission, actor: Actor): Promise<number> {
+    return this.#submit(name, requestId, actor, async () => {
       this.assertIsFree(name);
       const { clock } = this.#world;
       const turn = new ServiceTurn(this.#world, this.#commons, {
         id: clock.uuid(),
         name,
-        user,
+        user: actor.user,
         createdAt: clock.now(),
         firstReadyAt: null,
         versions: [],
@@ -109,8 +115,8 @@ export class Serving {
     });
   }
 
-  update({ name, requestId, spec }: Submission): Promise<number> {
-    return this.#submit(name, requestId, async () => {
+  update({ name, requestId, spec }: Submission, actor: Actor): Promise<number> {
+    return this.#submit(name, requestId, actor, async () => {
       await this.#turn(name)?.change((draft) => {
         this.assertCanUpdate(name, spec.rules);
         addVersion(draft, spec, requestId);
@@ -119,14 +125,14 @@ export class Serving {
   }
 
   /** Resolves once the balancer listens. A service that never got that far has no machines, and is taken back. */
-  async awaitEndpoint(name: string): Promise<void> {
+  async awaitEndpoint(name: string, actor: Actor): Promise<void> {
     const turn = this.#turn(name);
     if (!turn) throw noSuchService(name);
     while (turn.record.balancer.port === null) {
       const { problem } = turn.record.balancer;
       if (turn.record.shutdown) throw beingRemoved(name);
       if (problem) {
-        await this.down(name, { purge: true });
+        await this.down(name, { purge: true }, actor);
         throw new AloftError(problem);
       }
       await turn.changes.next();
@@ -134,7 +140,8 @@ export class Serving {
   }
 
   /** Throws what could not be removed. That stays on record, and is tried again. */
-  async down(name: string, body: ServiceDownBody): Promise<ServiceRemoved> {
+  async down(name: string, body: ServiceDownBody, actor: Actor): Promise<ServiceRemoved> {
+    this.assertMayChange(name, actor);
     const { replica_id: id, purge = false } = body;
     const turn = this.#turn(name);
     if (!turn) return { outcome: "not_found", warnings: [] };
@@ -172,8 +179,9 @@ export class Serving {
     return turn?.isGone ? undefined : turn;
   }
 
-  #submit(name: string, requestId: string, store: () => Promise<void>): Promise<number> {
+  #submit(name: string, requestId: string, actor: Actor, store: () => Promise<void>): Promise<number> {
     return this.#submissions.run(async () => {
+      this.assertMayChange(name, actor);
       if (this.versionMadeBy(name, requestId) === undefined) await store();
       const version = this.versionMadeBy(name, requestId);
       if (version === undefined) throw noSuchService(name);

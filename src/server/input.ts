@@ -1,7 +1,9 @@
 // Checks what clients send. An unknown key is refused, as ignoring it would ignore what its sender meant.
+
 import { isAbsolute } from "node:path";
 import type { Context } from "hono";
 import * as z from "zod";
+import { jobOfRequest } from "../jobs/names.ts";
 import type { CancelBody, PreviewBody, RequestBodies } from "../protocol/api.ts";
 import { failure } from "../protocol/failure.ts";
 import {
@@ -10,6 +12,7 @@ import {
   type TaskSubmission,
   WAIT_FOR,
 } from "../protocol/submission.ts";
+import { replicaOfRequest } from "../serve/names.ts";
 
 const text = z.string().optional();
 const flag = z.boolean().optional();
@@ -76,7 +79,14 @@ export const configSchema: z.ZodType<ConfigSubmission | undefined> = z
   })
   .optional();
 
-export const requestId = z.string().regex(/^[\w-]{8,64}$/);
+export const requestId = z
+  .string()
+  .regex(/^[\w-]{8,64}$/)
+  // A job or a service would take such a request for its own.
+  .refine(
+    (id) => jobOfRequest(id) === undefined && !replicaOfRequest(id),
+    "ids of this form are the server's own",
+  );
 const request = { request_id: requestId, command: text, config: configSchema };
 export const workFields = {
   ...request,
@@ -110,6 +120,7 @@ export const cancelBody: z.ZodType<CancelBody> = z.strictObject({
   request_id: requestId.optional(),
   job_ids: z.array(z.int()).optional(),
   all: flag,
+  all_users: flag,
 });
 
 /** Query parameters arrive as lists of text. */

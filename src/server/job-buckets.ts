@@ -4,7 +4,7 @@ import { fillBuckets, type Reporter } from "../clusters/fill-buckets.ts";
 import type { JobSpec } from "../state/job-records.ts";
 import type { BucketMount } from "../state/records.ts";
 import { bucketUrl } from "../storage/storage.ts";
-import type { Services } from "./services.ts";
+import type { Visit } from "./visit.ts";
 
 interface Submission {
   requestId: string;
@@ -17,7 +17,7 @@ interface Submission {
 
 /** Runs `submit` once the buckets are ready, while none of them, and none of the volumes, can be deleted. */
 export async function withJobStorage(
-  { world, buckets, volumes, requestUpdates }: Services,
+  { world, buckets, volumes, requestUpdates, caller, settings }: Visit,
   { requestId, tasks, command, signal, isRetry }: Submission,
   submit: () => Promise<number[]>,
 ): Promise<{ job_ids: number[]; warnings: string[] }> {
@@ -32,7 +32,8 @@ export async function withJobStorage(
     },
   };
 
-  const ids = await buckets.admit(tasks, command, async () => {
+  const use = { actor: caller, command, shared: settings.shared_volumes };
+  const ids = await buckets.admit(tasks, use, async () => {
     const filled = new Set<string>();
     const fill = async (mount: BucketMount, config: JobSpec["tasks"][number]["config"]) => {
       const url = bucketUrl(mount.bucket);
@@ -54,7 +55,7 @@ export async function withJobStorage(
       }
     }
     const plain = tasks.map(({ task }) => task);
-    return volumes.admit(plain, command, submit);
+    return volumes.admit(plain, use, submit);
   });
   return { job_ids: ids, warnings: [...warnings] };
 }

@@ -70,7 +70,7 @@ export async function submitJobs(
 ): Promise<AcceptedJobs> {
   const { world, jobs, jobFolders, home } = visit;
   const { user } = visit.caller;
-  const known = await jobs.idsOfRequest(body.request_id);
+  const known = await jobs.idsOfRequest(body.request_id, visit.caller.user);
   if (known.length > 0) return { job_ids: known, warnings: [] };
 
   const { name, tasks, warnings } = admitJob(body.task, world.clock.now());

@@ -27,7 +27,7 @@ export async function previewLaunch(visit: Visit, name: string, body: PreviewBod
   const common = { new_buckets: buckets.newBuckets, warnings };
   const reuse = async (cluster: ClusterRecord) => {
     if (cluster.everUp) demandOn(cluster, task);
-    const view = await clusterView(providers, cluster, false);
+    const view = await clusterView(providers, cluster);
     return { cluster: view, num_nodes: view.nodes, candidates: [], notes: buckets.notes, ...common };
   };
 

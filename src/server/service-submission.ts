@@ -71,7 +71,7 @@ export async function submitService(
   const { name, kind } = intent;
   const isKnown = serving.versionMadeBy(name, body.request_id) !== undefined;
   const warnings = isKnown ? [] : await storeVersion(visit, intent, body, signal);
-  if (kind === "up") await serving.awaitEndpoint(name);
+  if (kind === "up") await serving.awaitEndpoint(name, visit.caller);
   const service = serving.find(name);
   const version = serving.versionMadeBy(name, body.request_id);
   if (!service || version === undefined) throw noSuchService(name);
@@ -81,7 +81,6 @@ export async function submitService(
 /** Gives the warnings. */
 async function storeVersion(visit: Visit, intent: Intent, body: ServiceUpdateBody, signal: AbortSignal) {
   const { world, serving, serviceFolders, home } = visit;
-  const { user } = visit.caller;
   const { task, warnings, ...admitted } = await admit(visit, intent, body);
   const settings = await settingsFor(visit, body.config, task);
   const { config } = settings;
@@ -100,7 +99,9 @@ async function storeVersion(visit: Visit, intent: Intent, body: ServiceUpdateBod
       spec: { ...work, ...admitted, command, snapshotId, mode },
     };
     const submit = async () => [
-      await (intent.kind === "up" ? serving.create(submission, user) : serving.update(submission)),
+      await (intent.kind === "up"
+        ? serving.create(submission, visit.caller)
+        : serving.update(submission, visit.caller)),
     ];
     const stored = await withJobStorage(visit, { requestId, tasks: [work], command, signal }, submit);
     return [...warnings, ...settings.warnings, ...plan.warnings, ...frozen.warnings, ...stored.warnings];

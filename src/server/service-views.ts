@@ -117,6 +117,8 @@ export function serviceView(services: Services, service: ServiceRecord): Service
   return {
     name: service.name,
     status: serviceStatus(service),
+    user_hash: service.user.id,
+    user_name: service.user.name,
     version: latest.number,
     active_versions: [...new Set(service.replicas.filter(isServing).map(({ version }) => version))].sort(
       (a, b) => a - b,

@@ -36,6 +36,7 @@ import { AccountStore } from "../state/account-store.ts";
 import { billsReaching } from "../state/bills.ts";
 import { openDatabase, type Tables } from "../state/database.ts";
 import { JobStore } from "../state/job-store.ts";
+import { isTeamId } from "../state/owners.ts";
 import type { User } from "../state/records.ts";
 import { Store } from "../state/store.ts";
 import { Storage } from "../storage/storage.ts";
@@ -44,6 +45,7 @@ import { Accounts } from "./access/accounts.ts";
 import { Budgets } from "./budgets.ts";
 import { log, openLog } from "./log.ts";
 import { countChange, recoveries } from "./metrics.ts";
+import { Overview } from "./overview.ts";
 import { SshAliases } from "./ssh-aliases.ts";
 
 /** How long the first `status` after a restart waits to learn of autostops that fired meanwhile. */
@@ -73,6 +75,7 @@ export interface Services {
   serviceFolders: ServiceFolders;
   volumes: Volumes;
   buckets: Buckets;
+  overview: Overview;
   /** Emits a managed job's id when its record, timeline or log has grown. */
   jobUpdates: EventEmitter<Record<string, []>>;
   /** Emits a request's id when it changes, with its progress if that is the change. */
@@ -191,6 +194,7 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
     serviceFolders,
     volumes,
     buckets,
+    overview: new Overview(world, jobStore),
     jobUpdates,
     requestUpdates,
     caughtUp,
@@ -205,5 +209,6 @@ function currentUser(): User {
     name = process.env.USER ?? `uid${process.getuid?.()}`; // Containers often run as a user with no name.
   }
   const derived = createHash("sha256").update(`${name}@${hostname()}`).digest("hex").slice(0, 8);
-  return { id: process.env.SKYPILOT_USER_ID || derived, name };
+  const chosen = process.env.SKYPILOT_USER_ID;
+  return { id: chosen && !isTeamId(chosen) ? chosen : derived, name };
 }

@@ -37,11 +37,7 @@ export function reasonOf({ failure, problem }: ClusterRecord): string | null {
   return reasons.size > 0 ? [...reasons].join(" Since then: ") : null;
 }
 
-export async function clusterView(
-  providers: Providers,
-  cluster: ClusterRecord,
-  verbose: boolean,
-): Promise<Cluster> {
+export async function clusterView(providers: Providers, cluster: ClusterRecord): Promise<Cluster> {
   const { fleet, autostop, step, status } = cluster;
   const offer = fleet?.allocation.offer;
   const nodes = fleet?.allocation.nodes ?? cluster.demand.numNodes;
@@ -67,7 +63,7 @@ export async function clusterView(
     user_name: cluster.user.name,
     config_hash: cluster.setup?.hash ?? null,
     workspace: "default",
-    last_creation_yaml: verbose ? cluster.creation.yaml : null,
+    last_creation_yaml: null,
     last_creation_command: cluster.creation.command,
     is_managed: cluster.managedJob !== undefined || cluster.service !== undefined,
     last_event: cluster.lastEvent,
@@ -115,6 +111,7 @@ export function requestView(request: RequestRecord): RequestInfo {
     request_id: request.id,
     name: `sky.${request.kind}`,
     user_id: request.user.id,
+    user_name: request.user.name,
     status: request.status,
     created_at: request.createdAt / 1000,
     finished_at: request.finishedAt && request.finishedAt / 1000,

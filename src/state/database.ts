@@ -16,6 +16,8 @@ export interface Tables {
     cluster_name: string;
     finished_at: number | null;
     cancelled: number;
+    /** As `ownerOf` gives it. */
+    owner: Generated<string>;
     data: string;
   };
   events: {
@@ -42,6 +44,9 @@ export interface Tables {
     expires_at: number | null;
     /** JSON. Set by whoever cancels, where all else is set by the job's own loop. */
     cancellation: string | null;
+    /** As `ownerOf` gives it. */
+    owner: Generated<string>;
+    user_name: Generated<string>;
     data: string;
   };
   services: { name: string; data: string };

@@ -8,6 +8,7 @@ import {
 } from "../protocol/managed-jobs.ts";
 import type { Tables } from "./database.ts";
 import type { Announcement, JobRecord, JobSpec } from "./job-records.ts";
+import { ownerOf } from "./owners.ts";
 import type { NewEvent, Shutdown } from "./records.ts";
 import { eventRow, parse, toEvent } from "./store.ts";
 
@@ -30,6 +31,10 @@ export interface JobChange {
 
 export type StoredAnnouncement = Announcement & { id: number };
 
+/** `owner` is as `ownerOf` gives it. */
+export type JobFilter = Omit<JobQueueQuery, "all_users"> & { owner?: string };
+export type JobChoice = Pick<JobFilter, "ids" | "name" | "owner">;
+
 const MAX_EVENTS = 2000;
 const UNFINISHED = MANAGED_JOB_STATUSES.filter((status) => !isFinal(status));
 const COLUMNS = ["data", "cancellation", "done_at", "expires_at"] as const;
@@ -46,7 +51,10 @@ export function statusOf({ tasks }: JobRecord): ManagedJobStatus {
 
 /** Every query about managed jobs. Apart from its cancellation, a job's row is written only by its own loop. */
 export class JobStore {
+  /** Grows whenever a job may have changed. */
+  edition = 0;
   readonly #db: Kysely<Tables>;
+  readonly #changed = () => void this.edition++;
 
   constructor(db: Kysely<Tables>) {
     this.#db = db;
@@ -64,47 +72,54 @@ export class JobStore {
     count: number,
     build: (id: number, rank: number, firstId: number) => JobRecord,
   ): Promise<JobRecord[]> {
-    return this.#db.transaction().execute(async (db) => {
-      if ((await this.idsOfRequest(requestId, db)).length > 0) return [];
-      const addSpec = db.insertInto("job_specs").values({ id: spec.id, data: JSON.stringify(spec) });
-      await addSpec.onConflict((conflict) => conflict.doNothing()).execute();
-      const jobs: JobRecord[] = [];
-      const blank = {
-        spec_id: spec.id,
-        request_id: requestId,
-        name: "",
-        status: "",
-        submitted_at: 0,
-        data: "",
-      };
-      for (let rank = 0; rank < count; rank++) {
-        // A record holds its own id, which only the insert can tell.
-        const { id } = await db.insertInto("jobs").values(blank).returning("id").executeTakeFirstOrThrow();
-        const job = build(id, rank, jobs[0]?.id ?? id);
-        const row = { ...rowOf(job), name: job.name, submitted_at: job.submittedAt };
-        await db.updateTable("jobs").set(row).where("id", "=", id).execute();
-        jobs.push(job);
-      }
-      return jobs;
-    });
+    return this.#db
+      .transaction()
+      .execute(async (db) => {
+        if ((await this.idsOfRequest(requestId, db)).length > 0) return [];
+        const addSpec = db.insertInto("job_specs").values({ id: spec.id, data: JSON.stringify(spec) });
+        await addSpec.onConflict((conflict) => conflict.doNothing()).execute();
+        const jobs: JobRecord[] = [];
+        const blank = {
+          spec_id: spec.id,
+          request_id: requestId,
+          name: "",
+          status: "",
+          submitted_at: 0,
+          data: "",
+        };
+        for (let rank = 0; rank < count; rank++) {
+          // A record holds its own id, which only the insert can tell.
+          const { id } = await db.insertInto("jobs").values(blank).returning("id").executeTakeFirstOrThrow();
+          const job = build(id, rank, jobs[0]?.id ?? id);
+          const whose = { owner: ownerOf(job.user), user_name: job.user.name };
+          const row = { ...rowOf(job), ...whose, name: job.name, submitted_at: job.submittedAt };
+          await db.updateTable("jobs").set(row).where("id", "=", id).execute();
+          jobs.push(job);
+        }
+        return jobs;
+      })
+      .finally(this.#changed);
   }
 
   /** Written together or not at all. */
   commit({ job, note, announcements, done }: JobChange): Promise<StoredAnnouncement[]> {
-    return this.#db.transaction().execute(async (db) => {
-      const ending = done && { done_at: done.at, expires_at: done.expiresAt };
-      const update = db.updateTable("jobs").set({ ...rowOf(job), ...ending });
-      await update.where("id", "=", job.id).execute();
-      if (note) await this.note(job.id, note, db);
-      const stored: StoredAnnouncement[] = [];
-      for (const announcement of announcements) {
-        const insert = db
-          .insertInto("announcements")
-          .values({ job_id: job.id, data: JSON.stringify(announcement) });
-        stored.push({ ...announcement, ...(await insert.returning("id").executeTakeFirstOrThrow()) });
-      }
-      return stored;
-    });
+    return this.#db
+      .transaction()
+      .execute(async (db) => {
+        const ending = done && { done_at: done.at, expires_at: done.expiresAt };
+        const update = db.updateTable("jobs").set({ ...rowOf(job), ...ending });
+        await update.where("id", "=", job.id).execute();
+        if (note) await this.note(job.id, note, db);
+        const stored: StoredAnnouncement[] = [];
+        for (const announcement of announcements) {
+          const insert = db
+            .insertInto("announcements")
+            .values({ job_id: job.id, data: JSON.stringify(announcement) });
+          stored.push({ ...announcement, ...(await insert.returning("id").executeTakeFirstOrThrow()) });
+        }
+        return stored;
+      })
+      .finally(this.#changed);
   }
 
   async note(managedJob: number, note: JobNote, db = this.#db): Promise<void> {
@@ -113,20 +128,25 @@ export class JobStore {
   }
 
   /** Gives the jobs that it reached. Those that have ended but keep their machines are among them. */
-  async cancel(which: Pick<JobQueueQuery, "ids" | "name">, shutdown: Shutdown) {
+  async cancel(which: JobChoice, shutdown: Shutdown) {
     const chosen = filtered(this.#db.selectFrom("jobs").select("id"), which).where("done_at", "is", null);
     const update = this.#db.updateTable("jobs").set({ cancellation: JSON.stringify(shutdown) });
-    const rows = await update.where("id", "in", chosen).returning(["id", "status"]).execute();
+    const rows = await update
+      .where("id", "in", chosen)
+      .returning(["id", "status"])
+      .execute()
+      .finally(this.#changed);
     return rows.map(({ id, status }) => ({ id, hadEnded: isFinal(status as ManagedJobStatus) }));
   }
 
   /** Newest first. */
-  async find(query: JobQueueQuery): Promise<StoredJob[]> {
-    const matching = filtered(this.#db.selectFrom("jobs").select(COLUMNS), query).orderBy("id", "desc");
+  async find(query: JobFilter): Promise<StoredJob[]> {
+    let matching = filtered(this.#db.selectFrom("jobs").select(COLUMNS), query).orderBy("id", "desc");
+    if (query.before_id !== undefined) matching = matching.where("id", "<", query.before_id);
     return (await (query.limit ? matching.limit(query.limit) : matching).execute()).map(toStoredJob);
   }
 
-  async count(query: JobQueueQuery): Promise<Partial<Record<ManagedJobStatus, number>>> {
+  async count(query: JobFilter): Promise<Partial<Record<ManagedJobStatus, number>>> {
     const columns = [shownStatus.as("shown"), sql<number>`count(*)`.as("count")];
     const rows = await filtered(this.#db.selectFrom("jobs").select(columns), query)
       .groupBy("shown")
@@ -140,11 +160,11 @@ export class JobStore {
   }
 
   /** The jobs that have failed and hold on to their machines, by `keep_on_failure`. */
-  async keepingMachines(): Promise<number[]> {
-    const failed = this.#db
-      .selectFrom("jobs")
-      .select(COLUMNS)
-      .where("status", "in", ["FAILED", "FAILED_SETUP"]);
+  async keepingMachines(owner?: string): Promise<number[]> {
+    const failed = filtered(this.#db.selectFrom("jobs").select(COLUMNS), { owner }).where("status", "in", [
+      "FAILED",
+      "FAILED_SETUP",
+    ]);
     const rows = await failed.where("done_at", "is", null).orderBy("id").execute();
     const jobs = rows.map((row) => toStoredJob(row).job);
     return jobs.filter(({ leftovers }) => leftovers.some(({ keepUntil }) => keepUntil)).map(({ id }) => id);
@@ -214,11 +234,15 @@ function toStoredJob(row: Pick<Tables["jobs"], (typeof COLUMNS)[number]>): Store
   };
 }
 
-function filtered<Row>(all: SelectQueryBuilder<Tables, "jobs", Row>, filter: JobQueueQuery) {
-  const { ids, name, statuses, skip_finished: skipFinished, after, before } = filter;
+function filtered<Row>(all: SelectQueryBuilder<Tables, "jobs", Row>, filter: JobFilter) {
+  const { ids, name, statuses, skip_finished: skipFinished, after, before, owner, user, search } = filter;
   let query = all;
   if (ids) query = query.where("id", "in", ids);
   if (name !== undefined) query = query.where("name", "=", name);
+  if (owner !== undefined) query = query.where("owner", "=", owner);
+  if (user !== undefined) query = query.where("user_name", "=", user);
+  // Unlike `like`, this gives no character a meaning.
+  if (search) query = query.where(sql<boolean>`replace(lower(name), lower(${search}), '') <> lower(name)`);
   if (statuses) query = query.where(shownStatus, "in", statuses);
   if (skipFinished) query = query.where("status", "in", UNFINISHED);
   if (after !== undefined) query = query.where("submitted_at", ">=", Math.round(after * 1000));

@@ -131,6 +131,27 @@ const MIGRATIONS: Migration[] = [
       .execute();
     await schema.createIndex("bills_by_end").on("bills").column("ended_at").execute();
   },
+  async (db) => {
+    // All that is stored so far is the home's owner's, whom the empty text stands for.
+    for (const [table, name] of [
+      ["requests", "owner"],
+      ["jobs", "owner"],
+      ["jobs", "user_name"],
+    ] as const) {
+      await db.schema
+        .alterTable(table)
+        .addColumn(name, "text", (column) => column.notNull().defaultTo(sql`''`))
+        .execute();
+    }
+    const { rows } = await sql<{ id: number; data: string }>`select id, data from jobs`.execute(db);
+    for (const { id, data } of rows) {
+      await sql`update jobs set user_name = ${JSON.parse(data).user.name} where id = ${id}`.execute(db);
+    }
+    await db.schema.createIndex("jobs_by_owner").on("jobs").columns(["owner", "id"]).execute();
+    // Lets jobs be counted, whatever the filter, without reading their records.
+    const counted = ["status", "cancellation", "owner", "user_name", "name"];
+    await db.schema.createIndex("jobs_for_counts").on("jobs").columns(counted).execute();
+  },
 ];
 
 /** 0 for an empty database. */

@@ -1,10 +1,12 @@
 // What the server stores. These are plain JSON, and part of the stored format: changing one takes a migration.
+
 import type { Config } from "../config/load.ts";
 import type { UnsentWrites } from "../protocol/agent.ts";
 import type { TimelineEvent } from "../protocol/api.ts";
 import type { Bucket, StorageStatus } from "../protocol/buckets.ts";
 import type { Failure } from "../protocol/failure.ts";
 import type { Offer } from "../protocol/offer.ts";
+import type { Role } from "../protocol/roles.ts";
 import type { ClusterStatus, RequestStatus } from "../protocol/statuses.ts";
 import type { Allocation, Machine } from "../providers/provider.ts";
 import type { Autostop, Hook, Resources, StorageMount, StorageSource, Task, Volume } from "../task/types.ts";
@@ -110,6 +112,8 @@ export interface ClusterBuckets {
 
 export interface BucketRecord {
   bucket: Bucket;
+  /** Who first named it. Missing on those from before there were users. */
+  user?: User;
   /** The settings that it was last used with. */
   config: Config;
   /** Of a store with S3's API, where the same name at another endpoint is another bucket. */
@@ -205,6 +209,8 @@ export interface RequestRecord {
   clusterName: string;
   kind: Order["kind"];
   user: User;
+  /** The user's role when they asked. Missing on what a job or a service asks for itself. */
+  role?: Role;
   command: string | null;
   status: RequestStatus;
   /** Dropped when the request ends, since it may hold secrets. */

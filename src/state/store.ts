@@ -2,6 +2,7 @@ import { type Kysely, sql } from "kysely";
 import type { TimelineEvent } from "../protocol/api.ts";
 import { type Bill, writeBill } from "./bills.ts";
 import type { Tables } from "./database.ts";
+import { ownerOf } from "./owners.ts";
 import type {
   BucketRecord,
   ClusterRecord,
@@ -32,6 +33,8 @@ export const parse = <T>(row: { data: string }) => JSON.parse(row.data) as T;
 
 /** Every query of the server. A cluster's rows are written only by that cluster's loop. */
 export class Store {
+  /** Grows whenever what `clusters({ managed: false })` gives may have changed. */
+  clustersEdition = 0;
   readonly #db: Kysely<Tables>;
 
   constructor(db: Kysely<Tables>) {
@@ -202,6 +205,7 @@ export class Store {
       cluster_name: clusterName,
       finished_at: null,
       cancelled: 0,
+      owner: ownerOf(request.user),
       data: JSON.stringify(request),
     };
     await this.#db
@@ -232,10 +236,17 @@ export class Store {
   }
 
   /** Newest first. */
-  async findRequests(filter: { prefixes: string[]; cluster?: string; unfinished: boolean; limit?: number }) {
+  async findRequests(filter: {
+    prefixes: string[];
+    cluster?: string;
+    owner?: string;
+    unfinished: boolean;
+    limit?: number;
+  }) {
     let query = this.#db.selectFrom("requests").select("data").orderBy("position", "desc");
     if (filter.unfinished) query = query.where("finished_at", "is", null);
     if (filter.cluster !== undefined) query = query.where("cluster_name", "=", filter.cluster);
+    if (filter.owner !== undefined) query = query.where("owner", "=", filter.owner);
     if (filter.limit !== undefined) query = query.limit(filter.limit);
     if (filter.prefixes.length > 0) {
       const startsWith = (prefix: string) => sql<boolean>`substr(id, 1, ${prefix.length}) = ${prefix}`;

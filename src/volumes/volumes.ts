@@ -1,4 +1,5 @@
 // The life of named volumes. Each is on record before its storage is made, and until that is known to be gone.
+
 import { ignore, Limiter } from "../base/async.ts";
 import { READ_DEADLINE_MS, withRetries } from "../clusters/retry.ts";
 import { enabledPlaces } from "../clusters/survey.ts";
@@ -9,7 +10,8 @@ import { AloftError, type Failure, failure, isFailure, summarize, toFailure } fr
 import type { VolumeDeleteBody, VolumeDeleted } from "../protocol/volumes.ts";
 import type { VolumeCondition } from "../providers/provider.ts";
 import type { JobStore } from "../state/job-store.ts";
-import type { User, VolumeRecord } from "../state/records.ts";
+import { type Actor, assertOwns } from "../state/owners.ts";
+import type { VolumeRecord } from "../state/records.ts";
 import { assertUnused, findUsers, type Users } from "../state/users.ts";
 import type { Task, Volume, VolumeSpec } from "../task/types.ts";
 import { assertUnchanged, driverOf, planVolume } from "./plan.ts";
@@ -20,8 +22,15 @@ const LOOK_TIMEOUT_MS = 10_000;
 export interface Application {
   spec: VolumeSpec;
   config: Config;
-  user: User;
+  actor: Actor;
   command: string | null;
+}
+
+interface Use {
+  actor: Actor;
+  command: string | null;
+  /** The volumes that anyone may mount. */
+  shared: string[];
 }
 
 export class Volumes {
@@ -83,12 +92,22 @@ export class Volumes {
   }
 
   /** Runs `submit`, which stores work that needs the tasks' volumes, while none of them can be deleted. */
-  admit<Result>(tasks: Task[], command: string | null, submit: () => Promise<Result>): Promise<Result> {
+  admit<Result>(
+    tasks: Task[],
+    { actor, command, shared }: Use,
+    submit: () => Promise<Result>,
+  ): Promise<Result> {
     const { store, clock } = this.#world;
     const names = volumeNamesIn(tasks.flatMap((task) => task.volumes));
     if (names.length === 0) return submit();
     return this.#gate.run(async () => {
-      for (const record of await Promise.all(names.map((name) => usableVolume(store, name)))) {
+      const records = await Promise.all(names.map((name) => usableVolume(store, name)));
+      // Whoever mounts a volume can write to it.
+      for (const { volume, user } of records.filter(({ volume }) => !shared.includes(volume.name))) {
+        const next = "Use a volume of your own, or ask an admin to list this one in `shared_volumes`.";
+        assertOwns(actor, `Volume ${volume.name}`, user, next);
+      }
+      for (const record of records) {
         await store.saveVolume({ ...record, problem: null, attachedAt: clock.now(), lastCommand: command });
       }
       return submit();
@@ -99,14 +118,17 @@ export class Volumes {
   async plan({
     spec,
     config,
-    user,
+    actor,
     command,
   }: Application): Promise<{ record: VolumeRecord; isNew: boolean }> {
-    const known = await this.#known(spec);
+    const known = await this.#known(spec, actor);
     if (known) return { record: known, isNew: false };
     const volume = await this.#patiently(() => planVolume(this.#world, spec, config));
     const history = { createdAt: this.#world.clock.now(), attachedAt: null, lastCommand: command };
-    return { record: { volume, config, user, state: "creating", problem: null, ...history }, isNew: true };
+    return {
+      record: { volume, config, user: actor.user, state: "creating", problem: null, ...history },
+      isNew: true,
+    };
   }
 
   /** Puts the volume on record, for `settle` to make. */
@@ -114,17 +136,22 @@ export class Volumes {
     const planned = await this.plan(application);
     if (!planned.isNew) return planned;
     return this.#gate.run(async () => {
-      const rival = await this.#known(application.spec);
+      const rival = await this.#known(application.spec, application.actor);
       if (rival) return { record: rival, isNew: false };
       await this.#world.store.saveVolume(planned.record);
       return planned;
     });
   }
 
-  async delete(name: string, { id, purge, async: isAsync }: VolumeDeleteBody): Promise<VolumeDeleted> {
+  async delete(
+    name: string,
+    { id, purge, async: isAsync }: VolumeDeleteBody,
+    actor: Actor,
+  ): Promise<VolumeDeleted> {
     const record = await this.#current({ name, id });
     if (!record) return { outcome: "not_found", warnings: [] };
-    const { volume } = record;
+    const { volume, user } = record;
+    assertOwns(actor, `Volume ${name}`, user);
     await this.#assertUnused(name);
     try {
       await this.#assertNoOtherUsers(volume);
@@ -206,8 +233,9 @@ export class Volumes {
     );
   }
 
-  async #known(spec: VolumeSpec): Promise<VolumeRecord | undefined> {
+  async #known(spec: VolumeSpec, actor: Actor): Promise<VolumeRecord | undefined> {
     const record = await this.#world.store.volume(spec.name);
+    if (record) assertOwns(actor, `Volume ${spec.name}`, record.user);
     if (record?.state === "deleting") {
       throw failure("conflict", `Volume ${spec.name} is being deleted.`, {
         next: `\`aloft volumes delete ${spec.name}\` waits for that.`,

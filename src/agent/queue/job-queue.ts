@@ -78,13 +78,14 @@ export class JobQueue {
     return store.add(job);
   }
 
-  cancel({ requestId, ids, all }: CallRequest<"cancel">): CancelResult {
+  cancel({ requestId, ids, all, users }: CallRequest<"cancel">): CancelResult {
     const { store } = this.#head;
     const repeated = store.all().filter((job) => job.cancelRequest === requestId);
     const chosen = new Set([...ids, ...repeated.map((job) => job.id)]);
-    if (all) for (const job of this.unfinished()) chosen.add(job.id);
+    const meant = this.unfinished().filter((job) => users?.includes(job.header.user.id) ?? true);
+    if (all) for (const job of meant) chosen.add(job.id);
     if (!all && chosen.size === 0) {
-      const latest = this.unfinished().findLast((job) => job.status !== "PENDING");
+      const latest = meant.findLast((job) => job.status !== "PENDING");
       if (latest) chosen.add(latest.id);
     }
 

@@ -1,28 +1,34 @@
-import picomatch from "picomatch";
 import * as z from "zod";
 import { settlesWithin } from "../../base/async.ts";
 import { isManaged } from "../../clusters/managed.ts";
-import { enabledPlaces } from "../../clusters/survey.ts";
 import { jobOfCluster } from "../../jobs/names.ts";
 import type { RequestBodies, RequestKind, StatusReport } from "../../protocol/api.ts";
-import { summarize, toFailure } from "../../protocol/failure.ts";
 import { replicaOfCluster } from "../../serve/names.ts";
+import { mayChange } from "../../state/owners.ts";
 import type { ClusterRecord } from "../../state/records.ts";
 import { checkClusterName } from "../../task/names.ts";
+import { assertMayEnter } from "../confine.ts";
 import { explain } from "../explain.ts";
 import { previewBody, query, REQUEST_BODIES } from "../input.ts";
 import { ORDERS } from "../orders.ts";
+import type { ShownCluster } from "../overview.ts";
+import { assertNameIsNotReserved, assertOwnsCluster, isListed, listedOwner } from "../ownership.ts";
 import { previewLaunch } from "../preview.ts";
 import { route } from "../route.ts";
+import { select } from "../selection.ts";
 import { serviceStatus } from "../service-views.ts";
 import type { Services } from "../services.ts";
-import { settingsFor } from "../settings.ts";
 import { clusterView, requestView } from "../views.ts";
 import type { Visit } from "../visit.ts";
 import { orphanWarnings } from "./spending.ts";
 
 const AUTODOWN_CATCH_UP_MS = 5000;
-const statusQuery = z.object({ names: query.list, refresh: query.flag, verbose: query.flag });
+const statusQuery = z.object({
+  names: query.list,
+  all_users: query.flag,
+  refresh: query.flag,
+  verbose: query.flag,
+});
 
 const SUMMARIES: Record<RequestKind, string> = {
   launch: "Launch a cluster, or reuse it, and run a task on it",
@@ -42,25 +48,7 @@ export const clusterRoutes = [
     access: "viewer",
     query: statusQuery,
     reply: { json: "StatusReport" },
-    async handle({ visit, query: { names, refresh, verbose = false } }) {
-      await visit.caughtUp;
-      const first = select(await listable(visit, names), names);
-      if (refresh) await visit.clusters.refresh(first.chosen.map(({ name }) => name));
-      const chosen = refresh ? select(await listable(visit, names), names).chosen : first.chosen;
-      const newestFirst = chosen.sort((a, b) => b.launchedAt - a.launchedAt);
-      const clusters = await Promise.all(
-        newestFirst.map((cluster) => clusterView(visit.world.providers, cluster, verbose)),
-      );
-      const infra = await describeInfra(visit);
-      return {
-        clusters,
-        unmatched: first.unmatched,
-        enabled_infra: infra.enabled_infra,
-        managed_jobs: await visit.jobs.count({ skip_finished: true }),
-        services: Object.fromEntries(visit.serving.list().map((one) => [one.name, serviceStatus(one)])),
-        warnings: [...infra.warnings, ...orphanWarnings(visit), ...(await keptWarnings(visit))],
-      };
-    },
+    handle: ({ visit, query }) => statusReport(visit, query),
   }),
   route({
     id: "explainCluster",
@@ -83,8 +71,8 @@ export const clusterRoutes = [
     spends: true,
     body: previewBody,
     reply: { json: "LaunchPreview" },
-    handle({ visit, params, body }) {
-      checkClusterName(params.name);
+    async handle({ visit, params, body }) {
+      await assertMayAsk(visit, "launch", params.name);
       return previewLaunch(visit, params.name, body);
     },
   }),
@@ -102,47 +90,73 @@ function requestRoute<Kind extends RequestKind>(kind: Kind) {
     body: REQUEST_BODIES[kind] as z.ZodType<RequestBodies[Kind]>,
     reply: { json: "AcceptedRequest", status: 202 },
     async handle({ visit, params: { name: clusterName }, body }) {
-      if (kind === "launch") checkClusterName(clusterName);
+      const { caller, settings } = visit;
+      await assertMayAsk(visit, kind, clusterName);
       const { order, warnings } = await ORDERS[kind](body, visit, clusterName);
       const about = {
         id: body.request_id,
         clusterName,
-        user: visit.caller.user,
+        user: caller.user,
+        role: caller.role,
         command: body.command ?? null,
       };
       const submit = () => visit.clusters.submit({ ...about, order });
       const launches = order.kind === "launch" ? [order] : [];
       const tasks = launches.map(({ task }) => task);
-      const request = await visit.buckets.admit(launches, about.command, () =>
-        visit.volumes.admit(tasks, about.command, submit),
-      );
+      const use = { actor: caller, command: about.command, shared: settings.shared_volumes };
+      const request = await visit.buckets.admit(launches, use, () => visit.volumes.admit(tasks, use, submit));
       return { ...requestView(request), warnings };
     },
   });
 }
 
-/** The cluster of a managed job or a replica answers to its exact name alone, so that no pattern or `--all` reaches it. */
-async function listable({ world, aliases }: Services, names: string[]): Promise<ClusterRecord[]> {
-  const clusters = await world.store.clusters({ managed: false });
-  for (const name of new Set(names.filter((one) => jobOfCluster(one) ?? replicaOfCluster(one)))) {
-    const cluster = await world.store.cluster(name);
-    if (!cluster || !isManaged(cluster)) continue;
-    await aliases.add(cluster);
-    clusters.push(cluster);
-  }
-  return clusters;
+/** Refuses before anything is planned or recorded. The cluster's queue, and then its loop, look again. */
+async function assertMayAsk(visit: Visit, kind: RequestKind, name: string): Promise<void> {
+  if (kind === "launch") checkClusterName(name);
+  const cluster = await visit.world.store.cluster(name);
+  if (cluster) assertOwnsCluster(visit.caller, cluster);
+  else if (kind === "launch") await assertNameIsNotReserved(visit, name);
+  if (kind !== "stop" && kind !== "down") assertMayEnter(visit, cluster);
 }
 
-const select = (all: ClusterRecord[], patterns: string[]) => matchNames(all, patterns, ({ name }) => name);
-
-/** With no patterns, all are chosen. */
-export function matchNames<Item>(all: Item[], patterns: string[], nameOf: (item: Item) => string) {
-  const matchers = patterns.map(matcherOf);
-  const isChosen = (item: Item) => matchers.some((matches) => matches(nameOf(item)));
+async function statusReport(visit: Visit, asked: z.infer<typeof statusQuery>): Promise<StatusReport> {
+  const { caller, overview, serving } = visit;
+  const choose = async () =>
+    select(caller, await listable(visit, asked.names), asked, ({ record }) => record);
+  await visit.caughtUp;
+  const first = await choose();
+  if (asked.refresh) await visit.clusters.refresh(first.chosen.map(({ record }) => record.name));
+  const { chosen } = asked.refresh ? await choose() : first;
+  // A task's `envs`, scripts and config often hold what should have been a secret.
+  const show = ({ record, view }: ShownCluster) =>
+    asked.verbose && mayChange(caller, record.user)
+      ? { ...view, last_creation_yaml: record.creation.yaml }
+      : view;
+  const owner = listedOwner(caller, asked.all_users);
+  const infra = await overview.infra(visit);
+  const jobs = await overview.jobs(owner);
+  const services = serving.list().filter(({ user }) => isListed(owner, user));
+  const orphans = caller.role === "admin" ? orphanWarnings(visit) : [];
   return {
-    chosen: patterns.length === 0 ? all : all.filter(isChosen),
-    unmatched: patterns.filter((_, index) => !all.some((item) => matchers[index]?.(nameOf(item)))),
+    clusters: chosen.sort((a, b) => b.record.launchedAt - a.record.launchedAt).map(show),
+    unmatched: first.unmatched,
+    enabled_infra: infra.enabled_infra,
+    managed_jobs: jobs.unfinished,
+    services: Object.fromEntries(services.map((one) => [one.name, serviceStatus(one)])),
+    warnings: [...infra.warnings, ...orphans, ...keptWarnings(jobs.keepingMachines)],
   };
+}
+
+/** The cluster of a managed job or a replica answers to its exact name alone, so that no pattern or `--all` reaches it. */
+async function listable({ world, aliases, overview }: Services, names: string[]): Promise<ShownCluster[]> {
+  const clusters = [...(await overview.clusters())];
+  for (const name of new Set(names.filter((one) => jobOfCluster(one) ?? replicaOfCluster(one)))) {
+    const record = await world.store.cluster(name);
+    if (!record || !isManaged(record)) continue;
+    await aliases.add(record);
+    clusters.push({ record, view: await clusterView(world.providers, record) });
+  }
+  return clusters;
 }
 
 /** An autodown frees what its cluster used, and may not have been seen yet. */
@@ -155,28 +169,9 @@ export async function noticeAutodowns(
   await settlesWithin(clusters.refresh(mayBeGone.map(({ name }) => name)), AUTODOWN_CATCH_UP_MS);
 }
 
-/** `*`, `?` and `[…]` alone: a pattern decides what `down` removes, so it must mean nothing unexpected. */
-export function matcherOf(pattern: string): (name: string) => boolean {
-  const isGlob = /[*?[]/.test(pattern) && /^[\w.*?[\]^!-]+$/.test(pattern);
-  return isGlob ? picomatch(pattern.replaceAll("[!", "[^"), { nonegate: true }) : (name) => name === pattern;
-}
-
-/** A broken config file is a warning here, since the user must still be able to see what is running. */
-async function describeInfra(services: Visit): Promise<Pick<StatusReport, "enabled_infra" | "warnings">> {
-  try {
-    const { config, warnings } = await settingsFor(services);
-    return {
-      enabled_infra: [...(await enabledPlaces(services.world.providers, config)).values()].flat(),
-      warnings,
-    };
-  } catch (error) {
-    return { enabled_infra: [], warnings: [summarize(toFailure(error))] };
-  }
-}
-
 /** They cost money, and are in neither the list of clusters nor the count of unfinished jobs. */
-async function keptWarnings({ jobs }: Services): Promise<string[]> {
-  const ids = (await jobs.keepingMachines()).join(" ");
+function keptWarnings(jobs: number[]): string[] {
+  const ids = jobs.join(" ");
   return ids
     ? [
         `Machines of failed jobs are kept for debugging, or to finish their uploads. \`aloft jobs cancel ${ids}\` removes them.`,

@@ -3,9 +3,12 @@
 import { once } from "node:events";
 import * as z from "zod";
 import type { CallName, CallRequest } from "../../protocol/agent.ts";
+import type { CancelBody } from "../../protocol/api.ts";
 import { failure } from "../../protocol/failure.ts";
+import { assertOwns, isOwn } from "../../state/owners.ts";
 import { withNodes } from "../head-access.ts";
 import { cancelBody, query } from "../input.ts";
+import { assertAdmin, assertOwnsCluster } from "../ownership.ts";
 import { route } from "../route.ts";
 import type { Visit } from "../visit.ts";
 
@@ -29,6 +32,29 @@ function askHead<Name extends CallName>(
   return withNodes(visit, params.name, signal, (cluster, reach) =>
     visit.pool.call(cluster, 0, name, request, reach),
   );
+}
+
+function cancelJobs({ visit, params, body, signal }: HeadCall & { body: CancelBody }) {
+  const { caller, pool, world } = visit;
+  const { request_id: requestId = world.clock.uuid(), job_ids: ids = [], all = false } = body;
+  if (body.all_users) assertAdmin(caller, "cancel the jobs of all users");
+  return withNodes(visit, params.name, signal, async (cluster, reach) => {
+    assertOwnsCluster(caller, cluster);
+    const unfinished = await pool.call(cluster, 0, "jobs", { skipFinished: true }, reach);
+    const users = new Set([caller.user.id]);
+    for (const job of unfinished) {
+      const user = { id: job.user_hash, name: job.username };
+      if (ids.includes(job.job_id)) assertOwns(caller, `Job ${job.job_id} on ${cluster.name}`, user);
+      if (isOwn(caller, user)) users.add(user.id);
+    }
+    return pool.call(
+      cluster,
+      0,
+      "cancel",
+      { requestId, ids, all, users: body.all_users ? undefined : [...users] },
+      reach,
+    );
+  });
 }
 
 export const jobRoutes = [
@@ -73,14 +99,7 @@ export const jobRoutes = [
     access: "user",
     body: cancelBody,
     reply: { json: "CancelResult" },
-    handle(call) {
-      const {
-        request_id: requestId = call.visit.world.clock.uuid(),
-        job_ids: ids = [],
-        all = false,
-      } = call.body;
-      return askHead(call, "cancel", { requestId, ids, all });
-    },
+    handle: cancelJobs,
   }),
   route({
     id: "readClusterJobLog",

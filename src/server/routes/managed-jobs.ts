@@ -12,11 +12,14 @@ import {
   MAX_ARRAY_SIZE,
 } from "../../protocol/managed-jobs.ts";
 import { statusOf } from "../../state/job-store.ts";
+import { assertOwns, ownerOf } from "../../state/owners.ts";
+import { assertMayRetry } from "../confine.ts";
 import { checked, previewBody, query, requestId, workFields } from "../input.ts";
 import { withJobStorage } from "../job-buckets.ts";
 import { previewJob, submitJobs } from "../job-submission.ts";
 import { explainJob, taskViews } from "../job-views.ts";
 import { shutdownOf } from "../orders.ts";
+import { assertAdmin, listedOwner } from "../ownership.ts";
 import { route } from "../route.ts";
 import type { Visit } from "../visit.ts";
 import { streamProgress } from "./requests.ts";
@@ -39,6 +42,7 @@ const cancelBody: z.ZodType<JobCancelBody> = z
     job_ids: z.array(z.int()).min(1).max(MAX_ARRAY_SIZE).optional(),
     name: z.string().optional(),
     all: z.boolean().optional(),
+    all_users: z.boolean().optional(),
     graceful: z.boolean().optional(),
     graceful_timeout: z.number().min(0).optional(),
   })
@@ -54,14 +58,20 @@ const queueQuery = z.object({
   after: time,
   before: time,
   name: query.text,
+  search: query.text,
+  user: query.text,
+  all_users: query.flag,
+  before_id: query.count,
   limit: query.count,
 });
 const whyQuery = z.object({ after: query.count, wait: query.flag });
 const taskQuery = z.object({ tail: query.count });
 const logQuery = z.object({ offset: query.count, follow: query.flag });
 
-function jobOf({ jobs }: Visit, id: string) {
-  return jobs.find(id === "latest" ? {} : { ids: [checked(wholeNumber, id)] });
+function jobOf({ jobs, caller }: Visit, id: string) {
+  return jobs.find(
+    id === "latest" ? { owner: listedOwner(caller, false) } : { ids: [checked(wholeNumber, id)] },
+  );
 }
 
 async function taskOf(visit: Visit, params: { id: string; task: string }) {
@@ -107,7 +117,9 @@ export const managedJobRoutes = [
     access: "viewer",
     query: queueQuery,
     reply: { json: "JobQueueReport" },
-    async handle({ visit, query: filter }) {
+    async handle({ visit, query: { all_users: allUsers, ...asked } }) {
+      const reachesOthers = allUsers || asked.ids !== undefined || asked.user !== undefined;
+      const filter = { ...asked, owner: listedOwner(visit.caller, reachesOthers) };
       const tasks: JobQueueReport["tasks"] = [];
       for (const stored of await visit.jobs.list(filter)) tasks.push(...(await taskViews(visit, stored)));
       return { tasks, counts: await visit.jobs.count(filter) };
@@ -143,7 +155,19 @@ export const managedJobRoutes = [
     access: "user",
     body: cancelBody,
     reply: { json: "JobCancelResult" },
-    handle: ({ visit, body }) => visit.jobs.cancel({ ids: body.job_ids, name: body.name }, shutdownOf(body)),
+    async handle({ visit: { jobs, caller }, body }) {
+      const { job_ids: ids, name } = body;
+      if (body.all_users) assertAdmin(caller, "cancel the jobs of all users");
+      if (ids && caller.role !== "admin") {
+        for (const { job } of await jobs.list({ ids })) assertOwns(caller, `Managed job ${job.id}`, job.user);
+      }
+      // A job that is named before it exists may turn out to be another's, so the write keeps to the owner too.
+      const reachesOthers = caller.role === "admin" && (ids || body.all_users);
+      return jobs.cancel(
+        { ids, name, owner: reachesOthers ? undefined : ownerOf(caller.user) },
+        shutdownOf(body),
+      );
+    },
   }),
   route({
     id: "retryJob",
@@ -157,10 +181,13 @@ export const managedJobRoutes = [
     async handle({ visit, params, body: { request_id: requestId }, signal }) {
       const { jobs, caller } = visit;
       const { job } = await jobOf(visit, params.id);
+      assertOwns(caller, `Managed job ${job.id}`, job.user);
+      const left = await jobs.workLeftOf(job);
+      if (left) assertMayRetry(visit, left);
       // A retry that is bound to be refused must make no bucket.
-      const tasks = isFinal(statusOf(job)) ? await jobs.workLeftOf(job) : [];
+      const tasks = left && isFinal(statusOf(job)) ? left.tasks : [];
       const submission = { requestId, tasks, command: `aloft jobs retry ${job.id}`, signal, isRetry: true };
-      return withJobStorage(visit, submission, () => jobs.retry(requestId, job.id, caller.user));
+      return withJobStorage(visit, submission, () => jobs.retry(requestId, job.id));
     },
   }),
   route({

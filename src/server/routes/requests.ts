@@ -4,15 +4,23 @@ import { Notifier } from "../../base/async.ts";
 import type { Progress, RequestUpdate } from "../../protocol/api.ts";
 import { failure } from "../../protocol/failure.ts";
 import { isRequestFinished } from "../../protocol/statuses.ts";
+import { assertOwns } from "../../state/owners.ts";
 import type { RequestRecord } from "../../state/records.ts";
 import { query } from "../input.ts";
+import { listedOwner } from "../ownership.ts";
 import { whenClientLeaves } from "../responses.ts";
 import { route } from "../route.ts";
 import type { Services } from "../services.ts";
 import { requestView } from "../views.ts";
 
 const PROGRESS_INTERVAL_MS = 80;
-const listQuery = z.object({ ids: query.list, cluster: query.text, all: query.flag, limit: query.count });
+const listQuery = z.object({
+  ids: query.list,
+  cluster: query.text,
+  all: query.flag,
+  all_users: query.flag,
+  limit: query.count,
+});
 const eventsQuery = z.object({ after: query.count, follow: query.flag });
 
 async function find({ world: { store } }: Services, idOrPrefix: string): Promise<RequestRecord> {
@@ -39,9 +47,16 @@ export const requestRoutes = [
     access: "viewer",
     query: listQuery,
     reply: { json: "RequestInfo[]" },
-    async handle({ visit, query: { ids, cluster, all, limit } }) {
+    async handle({ visit, query: { ids, cluster, all, all_users: allUsers, limit } }) {
       const unfinished = !all && ids.length === 0;
-      const found = await visit.world.store.findRequests({ prefixes: ids, cluster, unfinished, limit });
+      const owner = listedOwner(visit.caller, allUsers || ids.length > 0 || cluster !== undefined);
+      const found = await visit.world.store.findRequests({
+        prefixes: ids,
+        cluster,
+        owner,
+        unfinished,
+        limit,
+      });
       return found.map(requestView);
     },
   }),
@@ -54,6 +69,7 @@ export const requestRoutes = [
     reply: { json: "RequestInfo" },
     async handle({ visit, params }) {
       const request = await find(visit, params.id);
+      assertOwns(visit.caller, `Request ${request.id}`, request.user);
       await visit.clusters.cancel(request);
       return requestView(await find(visit, request.id));
     },

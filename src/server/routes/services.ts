@@ -5,12 +5,14 @@ import { balancerFiles } from "../../balancer/files.ts";
 import { ifExists } from "../../base/errors.ts";
 import { type ServiceDownBody, type ServiceUpdateBody, UPDATE_MODES } from "../../protocol/services.ts";
 import { noSuchService } from "../../serve/serving.ts";
+import { assertMayUpdate } from "../confine.ts";
 import { checked, previewBody, query, workFields } from "../input.ts";
 import { route } from "../route.ts";
-import { previewService, submitService } from "../service-submission.ts";
+import { select } from "../selection.ts";
+import { type Intent, previewService, submitService } from "../service-submission.ts";
 import { explainService, serviceView } from "../service-views.ts";
 import type { Services } from "../services.ts";
-import { matchNames } from "./clusters.ts";
+import type { Visit } from "../visit.ts";
 
 const BODIES: Record<"up" | "update", z.ZodType<ServiceUpdateBody>> = {
   up: z.strictObject(workFields),
@@ -21,7 +23,7 @@ const downBody: z.ZodType<ServiceDownBody> = z.strictObject({
   purge: z.boolean().optional(),
   async: z.boolean().optional(),
 });
-const listQuery = z.object({ names: query.list });
+const listQuery = z.object({ names: query.list, all_users: query.flag });
 const replicaId = z.coerce.number().int().min(1);
 
 const SUMMARIES = { up: "Bring a service up", update: "Give a service a new version" };
@@ -46,8 +48,8 @@ export const serviceRoutes = [
     access: "viewer",
     query: listQuery,
     reply: { json: "ServiceReport" },
-    handle({ visit, query: { names } }) {
-      const { chosen, unmatched } = matchNames(visit.serving.list(), names, ({ name }) => name);
+    handle({ visit, query }) {
+      const { chosen, unmatched } = select(visit.caller, visit.serving.list(), query, (service) => service);
       return { services: chosen.map((service) => serviceView(visit, service)), unmatched };
     },
   }),
@@ -92,11 +94,18 @@ export const serviceRoutes = [
     access: "user",
     body: downBody,
     reply: { json: "ServiceRemoved" },
-    handle: ({ visit, params, body }) => visit.serving.down(params.name, body),
+    handle: ({ visit, params, body }) => visit.serving.down(params.name, body, visit.caller),
   }),
   ...versionRoutes("up"),
   ...versionRoutes("update"),
 ];
+
+function permitted(visit: Visit, intent: Intent): Intent {
+  visit.serving.assertMayChange(intent.name, visit.caller);
+  const service = visit.serving.find(intent.name);
+  if (service && intent.kind === "update") assertMayUpdate(visit, service);
+  return intent;
+}
 
 function versionRoutes(kind: "up" | "update") {
   return [
@@ -109,7 +118,8 @@ function versionRoutes(kind: "up" | "update") {
       spends: true,
       body: previewBody,
       reply: { json: "ServicePreview" },
-      handle: ({ visit, params: { name }, body }) => previewService(visit, { name, kind }, body),
+      handle: ({ visit, params: { name }, body }) =>
+        previewService(visit, permitted(visit, { name, kind }), body),
     }),
     route({
       id: `${kind}Service`,
@@ -121,7 +131,7 @@ function versionRoutes(kind: "up" | "update") {
       body: BODIES[kind],
       reply: { json: "AcceptedService", status: 202 },
       handle: ({ visit, params: { name }, body, signal }) =>
-        submitService(visit, { name, kind }, body, signal),
+        submitService(visit, permitted(visit, { name, kind }), body, signal),
     }),
   ];
 }

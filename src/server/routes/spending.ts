@@ -8,7 +8,7 @@ import type { ClusterCost, OrphanInfo, SweepBody } from "../../protocol/spending
 import type { Providers } from "../../providers/registry.ts";
 import type { PastCluster } from "../../state/records.ts";
 import { configSchema, query } from "../input.ts";
-import { assertAdmin } from "../ownership.ts";
+import { isListed, listedOwner } from "../ownership.ts";
 import { route } from "../route.ts";
 import type { Services } from "../services.ts";
 import { settingsFor } from "../settings.ts";
@@ -16,7 +16,7 @@ import { acceleratorsOf, dollars } from "../views.ts";
 
 const DAY_MS = 86_400_000;
 const DEFAULT_DAYS = 30;
-const costQuery = z.object({ days: query.count });
+const costQuery = z.object({ days: query.count, all_users: query.flag });
 const sweepBody: z.ZodType<SweepBody> = z.strictObject({
   remove: z.array(z.string()).optional(),
   config: configSchema,
@@ -31,16 +31,17 @@ export const spendingRoutes = [
     access: "viewer",
     query: costQuery,
     reply: { json: "ClusterCost[]" },
-    async handle({ visit, query: { days = DEFAULT_DAYS } }) {
+    async handle({ visit, query: { days = DEFAULT_DAYS, all_users: allUsers } }) {
       const { store, clock } = visit.world;
       const now = clock.now();
+      const owner = listedOwner(visit.caller, allUsers);
       const live = (await store.clusters()).flatMap((cluster) => {
         const soFar = pastCluster(cluster, now);
-        return soFar ? [costView(soFar, cluster.status)] : [];
+        return soFar && isListed(owner, soFar.user) ? [costView(soFar, cluster.status)] : [];
       });
       const liveIds = new Set(live.map((cost) => cost.cluster_hash));
       const gone = (await store.pastClusters(days === 0 ? 0 : now - days * DAY_MS))
-        .filter(({ id }) => !liveIds.has(id))
+        .filter(({ id, user }) => !liveIds.has(id) && isListed(owner, user))
         .map((past) => costView(past, "TERMINATED"));
       const newestFirst = (costs: ClusterCost[]) => costs.sort((a, b) => b.launched_at - a.launched_at);
       return [...newestFirst(live), ...newestFirst(gone)];
@@ -50,13 +51,12 @@ export const spendingRoutes = [
     id: "sweep",
     method: "POST",
     path: "/sweep",
-    summary: "Find machines that are on no record. An admin may remove them",
-    access: "user",
+    summary: "Find machines that are on no record, and remove those that are named",
+    access: "admin",
     body: sweepBody,
     reply: { json: "SweepReport" },
     async handle({ visit, body, signal }) {
-      const { sweeper, volumes, world, caller } = visit;
-      if (body.remove?.length) assertAdmin(caller, "remove what a sweep finds");
+      const { sweeper, volumes, world } = visit;
       const { config, warnings } = await settingsFor(visit, body.config);
       const found = await sweeper.look(config, signal);
       warnings.push(...(await volumes.strays(config)));

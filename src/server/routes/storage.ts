@@ -8,10 +8,12 @@ import type { Users } from "../../state/users.ts";
 import { bucketUrl } from "../../storage/storage.ts";
 import { query } from "../input.ts";
 import { route } from "../route.ts";
-import { matchNames, noticeAutodowns } from "./clusters.ts";
+import { select } from "../selection.ts";
+import type { Services } from "../services.ts";
+import { noticeAutodowns } from "./clusters.ts";
 
 const flag = z.boolean().optional();
-const listQuery = z.object({ names: query.list });
+const listQuery = z.object({ names: query.list, all_users: query.flag });
 const deleteBody: z.ZodType<StorageDeleteBody> = z.strictObject({
   url: z.string(),
   purge: flag,
@@ -27,15 +29,12 @@ export const storageRoutes = [
     access: "viewer",
     query: listQuery,
     reply: { json: "StorageReport" },
-    async handle({ visit, query: { names } }) {
-      const { buckets, world, home } = visit;
-      const { chosen, unmatched } = matchNames(
-        await world.store.buckets(),
-        names,
-        ({ bucket }) => bucket.name,
-      );
+    async handle({ visit, query }) {
+      const { buckets, world, caller } = visit;
+      const describe = ({ bucket, user }: BucketRecord) => ({ name: bucket.name, user });
+      const { chosen, unmatched } = select(caller, await world.store.buckets(), query, describe);
       const usersOf = await buckets.users();
-      const storage = chosen.map((record) => viewOf(record, usersOf(bucketUrl(record.bucket)), home));
+      const storage = chosen.map((record) => viewOf(record, usersOf(bucketUrl(record.bucket)), visit));
       return { storage, unmatched };
     },
   }),
@@ -49,19 +48,21 @@ export const storageRoutes = [
     reply: { json: "StorageDeleted" },
     async handle({ visit, body }) {
       await noticeAutodowns(visit, (cluster) => cluster.buckets !== undefined);
-      return visit.buckets.delete(body);
+      return visit.buckets.delete(body, visit.caller);
     },
   }),
 ];
 
-function viewOf(record: BucketRecord, users: Users, home: string): StorageInfo {
-  const { bucket, problem } = record;
+function viewOf(record: BucketRecord, users: Users, { home, owner }: Services): StorageInfo {
+  const { bucket, problem, user = owner } = record;
   return {
     name: bucket.name,
     store: bucket.store.toUpperCase(),
     url: bucketUrl(bucket),
     path: bucket.store === "local" ? join(homeLayout(home).buckets, bucket.name) : null,
     status: record.isCondemned ? "DELETING" : record.status,
+    user_hash: user.id,
+    user_name: user.name,
     launched_at: record.usedAt / 1000,
     last_use: record.lastCommand,
     persistent: record.persistent,

@@ -5,18 +5,20 @@ import { AloftError } from "../../protocol/failure.ts";
 import type { VolumeApplied, VolumeApplyBody, VolumeDeleteBody, VolumeInfo } from "../../protocol/volumes.ts";
 import type { ClusterRecord } from "../../state/records.ts";
 import { loadVolumeFile } from "../../task/volume-file.ts";
+import { assertMayApplyVolume } from "../confine.ts";
 import { configSchema, query, source } from "../input.ts";
 import { route } from "../route.ts";
+import { select } from "../selection.ts";
 import { settingsFor } from "../settings.ts";
 import type { Visit } from "../visit.ts";
-import { listVolumes, volumeViews } from "../volume-views.ts";
-import { matchNames, noticeAutodowns } from "./clusters.ts";
+import { type Listed, listVolumes, volumeViews } from "../volume-views.ts";
+import { noticeAutodowns } from "./clusters.ts";
 
 /** How long a command waits to learn of autodowns, which free volumes. */
 const CATCH_UP_MS = 5000;
 const text = z.string().optional();
 const flag = z.boolean().optional();
-const listQuery = z.object({ names: query.list, refresh: query.flag });
+const listQuery = z.object({ names: query.list, all_users: query.flag, refresh: query.flag });
 const applyBody: z.ZodType<VolumeApplyBody> = z.strictObject({
   source,
   overrides: z
@@ -38,14 +40,15 @@ export const volumeRoutes = [
     access: "viewer",
     query: listQuery,
     reply: { json: "VolumeReport" },
-    async handle({ visit, query: { names, refresh } }) {
-      const { volumes, home } = visit;
+    async handle({ visit, query: { refresh, ...asked } }) {
+      const { volumes, home, caller } = visit;
       if (refresh)
         await settlesWithin(
           Promise.all([volumes.settleAll(), noticeAutodowns(visit, hasVolumes)]),
           CATCH_UP_MS,
         );
-      const { chosen, unmatched } = matchNames(await listVolumes(visit), names, ({ volume }) => volume.name);
+      const describe = ({ volume, user }: Listed) => ({ name: volume.name, user });
+      const { chosen, unmatched } = select(caller, await listVolumes(visit), asked, describe);
       const warnings = refresh ? await volumes.strays(loadConfig({ home }).config) : [];
       return { volumes: await volumeViews(visit, chosen), unmatched, warnings };
     },
@@ -70,17 +73,17 @@ export const volumeRoutes = [
     reply: { json: "VolumeDeleted" },
     async handle({ visit, params, body }) {
       await noticeAutodowns(visit, hasVolumes);
-      return visit.volumes.delete(params.name, body);
+      return visit.volumes.delete(params.name, body, visit.caller);
     },
   }),
 ];
 
 async function apply(services: Visit, body: VolumeApplyBody): Promise<VolumeApplied> {
   const { volumes, world } = services;
-  const { user } = services.caller;
   const { spec, warnings: ofFile } = loadVolumeFile(body);
+  assertMayApplyVolume(services, spec);
   const { config, warnings } = await settingsFor(services, body.config);
-  const application = { spec, config, user, command: body.command ?? null };
+  const application = { spec, config, actor: services.caller, command: body.command ?? null };
   const { record, isNew } = await (body.dry_run ? volumes.plan(application) : volumes.add(application));
   if (!body.dry_run) {
     const made = volumes.settle(record.volume).catch(stillOnRecord(spec.name));

@@ -23,7 +23,7 @@ export const BUILDS = {
   readyThenHangs: `warm 15; hang 15; ${FOR_EVER}`,
 };
 
-const USER = { id: "user", name: "user" };
+const USER = { user: { id: "user", name: "user" }, role: "user" } as const;
 const USUAL_RULES: Omit<VersionSpec["rules"], "minReplicas" | "maxReplicas"> = {
   probe: {
     path: "/",
@@ -76,12 +76,12 @@ export class SimServiceUser {
   }
 
   update(name: string, wish: ServiceWish): Promise<Failure | null> {
-    return this.#submit("update", name, wish, (serving, submission) => serving.update(submission));
+    return this.#submit("update", name, wish, (serving, submission) => serving.update(submission, USER));
   }
 
   down(name: string, body: ServiceDownBody = {}): Promise<Failure | null> {
     if (body.replica_id) this.#sim.events.emit("eviction", name, body.replica_id);
-    return this.#give(`down ${name} ${JSON.stringify(body)}`, (serving) => serving.down(name, body));
+    return this.#give(`down ${name} ${JSON.stringify(body)}`, (serving) => serving.down(name, body, USER));
   }
 
   load(name: string, requestsPerSecond: number): void {

@@ -123,10 +123,13 @@ export class SimUser {
       };
       sim.events.on("commit", listen);
       const user = { id: this.#name, name: this.#name };
+      const role = "user";
       sim
         .ask(({ clusters, buckets }) =>
-          buckets.admit(order.kind === "launch" ? [order] : [], label, () =>
-            clusters.submit({ id, clusterName, user, command: label, order }),
+          buckets.admit(
+            order.kind === "launch" ? [order] : [],
+            { actor: { user, role }, command: label },
+            () => clusters.submit({ id, clusterName, user, role, command: label, order }),
           ),
         )
         .catch((error) => {
