@@ -109,9 +109,10 @@ async function select<Kind extends RequestKind>(
   const isAll = flags.all || flags.allUsers;
   const isUnnamed = !isAll && patterns.length === 0;
   if (isUnnamed && kind !== "start") throw usageError("Name the clusters, or give --all.");
-  if (isAll && patterns.length > 0) ui.warn(["--all takes every cluster, whatever names are given."]);
+  if (isAll && patterns.length > 0)
+    ui.warn([`${flags.allUsers ? "--all-users" : "--all"} takes every cluster, whatever names are given.`]);
 
-  const { clusters, unmatched, services } = await findClusters(ui, aloft, isAll ? [] : patterns);
+  const { clusters, unmatched, services } = await findClusters(ui, aloft, isAll ? [] : patterns, flags);
   if (isUnnamed && clusters.length > 1)
     throw usageError("There are several clusters. Name them, or give --all.");
   if (clusters.length + unmatched.length === 0) ui.say("No existing clusters.");

@@ -15,11 +15,16 @@ export function noMatch(name: string): string {
   return isPattern(name) ? `No cluster matches ${name}.` : clusterNotFound(name).message;
 }
 
-/** No names means all clusters. */
-export async function findClusters(ui: Ui, aloft: Aloft, names: string[]): Promise<StatusReport> {
+/** No names means all of the user's clusters. */
+export async function findClusters(
+  ui: Ui,
+  aloft: Aloft,
+  names: string[],
+  { allUsers }: { allUsers?: boolean } = {},
+): Promise<StatusReport> {
   // An empty word, as from an unset shell variable, must never come to mean "all".
   if (names.includes("")) throw usageError("The name of a cluster cannot be empty.");
-  const report = await aloft.status({ names });
+  const report = await aloft.status({ names, all_users: allUsers });
   ui.warn(report.warnings);
   return report;
 }

@@ -62,7 +62,9 @@ export class Aloft {
   }
 
   /** `names` may hold the patterns `*`, `?` and `[…]`. */
-  status(query: { names?: string[]; refresh?: boolean; verbose?: boolean } = {}): Promise<StatusReport> {
+  status(
+    query: { names?: string[]; all_users?: boolean; refresh?: boolean; verbose?: boolean } = {},
+  ): Promise<StatusReport> {
     return this.connection.json({ method: "GET", path: "/api/clusters", query });
   }
 
@@ -72,7 +74,7 @@ export class Aloft {
   }
 
   /** Live clusters, then those removed in the last `days` (default 30; 0 for all), each newest first. */
-  costs(query: { days?: number } = {}): Promise<ClusterCost[]> {
+  costs(query: { days?: number; all_users?: boolean } = {}): Promise<ClusterCost[]> {
     return this.connection.json({ method: "GET", path: "/api/costs", query });
   }
 
@@ -124,7 +126,7 @@ export class Aloft {
 
   /** Newest first. Without `all` or `ids` (prefixes), only those not finished. */
   requests(
-    query: { ids?: string[]; cluster?: string; all?: boolean; limit?: number } = {},
+    query: { ids?: string[]; cluster?: string; all?: boolean; all_users?: boolean; limit?: number } = {},
   ): Promise<RequestInfo[]> {
     return this.connection.json({ method: "GET", path: "/api/requests", query });
   }

@@ -47,8 +47,8 @@ export class Services {
   }
 
   /** `names` may hold the patterns `*`, `?` and `[…]`. */
-  status(names: string[] = []): Promise<ServiceReport> {
-    return this.#connection.json({ method: "GET", path: "/api/services", query: { names } });
+  status(names: string[] = [], query: { all_users?: boolean } = {}): Promise<ServiceReport> {
+    return this.#connection.json({ method: "GET", path: "/api/services", query: { ...query, names } });
   }
 
   why(name: string): Promise<ServiceExplanation> {

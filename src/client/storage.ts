@@ -10,7 +10,7 @@ export class Storage {
   }
 
   /** `names` may hold the patterns `*`, `?` and `[…]`. */
-  list(query: { names?: string[] } = {}): Promise<StorageReport> {
+  list(query: { names?: string[]; all_users?: boolean } = {}): Promise<StorageReport> {
     return this.#connection.json({ method: "GET", path: "/api/storage", query });
   }
 

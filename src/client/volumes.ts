@@ -21,7 +21,7 @@ export class Volumes {
   }
 
   /** `names` may hold the patterns `*`, `?` and `[…]`. */
-  list(query: { names?: string[]; refresh?: boolean } = {}): Promise<VolumeReport> {
+  list(query: { names?: string[]; all_users?: boolean; refresh?: boolean } = {}): Promise<VolumeReport> {
     return this.#connection.json({ method: "GET", path: "/api/volumes", query });
   }
 

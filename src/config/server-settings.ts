@@ -22,6 +22,7 @@ export const serverSettingsSchema = section({
   }),
 
   allowed_webhooks: listOf(url),
+  shared_volumes: listOf(word),
 
   database_url: word,
   lease_seconds: positiveNumber,

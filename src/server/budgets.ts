@@ -56,6 +56,7 @@ export async function assertWithinBudget(
   const refusal = await budgets.refusal(caller.user);
   if (!refusal) return;
   const id = (body as { request_id?: string } | undefined)?.request_id;
-  const isRepeat = id && ((await world.store.request(id)) || (await jobs.idsOfRequest(id)).length > 0);
+  const isRepeat =
+    id && ((await world.store.request(id)) || (await jobs.idsOfRequest(id, caller.user)).length > 0);
   if (!isRepeat) throw new AloftError(refusal);
 }

@@ -53,7 +53,15 @@ export class Store {
     return Number(result.numInsertedOrUpdatedRows) > 0;
   }
 
-  async commit({ cluster, removal, request, event, bill }: Change): Promise<void> {
+  commit(change: Change): Promise<void> {
+    const { cluster, removal } = change;
+    const isListed = cluster && cluster.managedJob === undefined && cluster.service === undefined;
+    return this.#commit(change).finally(() => {
+      if (isListed || removal) this.clustersEdition++;
+    });
+  }
+
+  async #commit({ cluster, removal, request, event, bill }: Change): Promise<void> {
     await this.#db.transaction().execute(async (db) => {
       if (cluster) {
         const data = JSON.stringify(cluster);

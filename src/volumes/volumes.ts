@@ -30,7 +30,7 @@ interface Use {
   actor: Actor;
   command: string | null;
   /** The volumes that anyone may mount. */
-  shared: string[];
+  shared: string[] | undefined;
 }
 
 export class Volumes {
@@ -103,7 +103,7 @@ export class Volumes {
     return this.#gate.run(async () => {
       const records = await Promise.all(names.map((name) => usableVolume(store, name)));
       // Whoever mounts a volume can write to it.
-      for (const { volume, user } of records.filter(({ volume }) => !shared.includes(volume.name))) {
+      for (const { volume, user } of records.filter(({ volume }) => !shared?.includes(volume.name))) {
         const next = "Use a volume of your own, or ask an admin to list this one in `shared_volumes`.";
         assertOwns(actor, `Volume ${volume.name}`, user, next);
       }

@@ -23,7 +23,7 @@ export async function cancel(
   const ids = parseJobIds(words);
   const all = flags.all || flags.allUsers;
   const aloft = connect();
-  const { clusters } = await findClusters(ui, aloft, [pattern]);
+  const { clusters } = await findClusters(ui, aloft, [pattern], flags);
   if (clusters.length === 0 && !isPattern(pattern)) throw new AloftError(clusterNotFound(pattern));
   if (ids.length > 0 && clusters.length > 1) {
     throw usageError(`${pattern} matches several clusters, so job ids are ambiguous.`, "Name one cluster.");
@@ -34,13 +34,20 @@ export async function cancel(
   if (names.length === 0) ui.say(`No running cluster matches ${pattern}.`);
   else if (!flags.yes) {
     const named = ids.length > 0 ? jobList(ids) : "the latest running job";
-    await confirm(ui, `Cancelling ${all ? "all jobs" : named} on ${someOf(names)}. Proceed?`);
+    await confirm(
+      ui,
+      `Cancelling ${all ? `all jobs${flags.allUsers ? " of all users" : ""}` : named} on ${someOf(names)}. Proceed?`,
+    );
   }
 
   const results: Record<string, CancelResult | { error: Failure }> = {};
   const cancelling = names.map(async (name) => {
     try {
-      results[name] = await aloft.cancel(name, { job_ids: ids.length > 0 ? ids : undefined, all });
+      results[name] = await aloft.cancel(name, {
+        job_ids: ids.length > 0 ? ids : undefined,
+        all,
+        all_users: flags.allUsers,
+      });
       return showResult(ui, name, results[name]);
     } catch (error) {
       if (names.length === 1) throw error;

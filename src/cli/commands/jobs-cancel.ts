@@ -24,13 +24,18 @@ export async function cancel(ui: Ui, words: string[], flags: CancelFlags): Promi
     throw usageError("Give exactly one of: job ids, --name or --all.");
   }
   const named = name === undefined ? jobList(ids) : `the managed jobs named ${name}`;
-  if (!flags.yes) await confirm(ui, `Cancelling ${all ? "all managed jobs" : named}. Proceed?`);
+  if (!flags.yes)
+    await confirm(
+      ui,
+      `Cancelling ${all ? `all managed jobs${flags.allUsers ? " of all users" : ""}` : named}. Proceed?`,
+    );
 
   const manner = { graceful: flags.graceful, graceful_timeout: flags.gracefulTimeout };
   const result = await connect().jobs.cancel({
     job_ids: ids.length > 0 ? ids : undefined,
     name,
     all,
+    all_users: flags.allUsers,
     ...manner,
   });
   const { cancelled, already_finished: finished, not_found: unknown, freed } = result;

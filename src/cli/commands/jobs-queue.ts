@@ -24,6 +24,7 @@ export async function queue(ui: Ui, _: string[], flags: QueueFlags): Promise<num
   const isBare = flags.status?.includes("");
   if (isBare) ui.warn(["-s with no statuses is now spelled --skip-finished."]);
   const report = await connect().jobs.queue({
+    all_users: flags.allUsers,
     statuses: statusesOf(flags.status ?? []),
     skip_finished: flags.skipFinished || isBare,
     after: flags.since === undefined ? momentOf("--after", flags.after) : nowSeconds() - ageOf(flags.since),

@@ -12,9 +12,13 @@ import { clusterNotFound, findClusters } from "../selection.ts";
 
 const CLUSTERS_AT_ONCE = 16;
 
-export async function queue(ui: Ui, names: string[], flags: { skipFinished?: boolean }): Promise<number> {
+export async function queue(
+  ui: Ui,
+  names: string[],
+  flags: { skipFinished?: boolean; allUsers?: boolean },
+): Promise<number> {
   const aloft = connect();
-  const { clusters, unmatched } = await findClusters(ui, aloft, names);
+  const { clusters, unmatched } = await findClusters(ui, aloft, names, flags);
   if (clusters.length === 0 && unmatched[0] !== undefined)
     throw new AloftError(clusterNotFound(unmatched[0]));
   for (const name of unmatched) ui.showFailure(clusterNotFound(name));

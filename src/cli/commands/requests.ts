@@ -18,6 +18,7 @@ const DEFAULT_LIMIT = 50;
 
 interface StatusFlags {
   allStatus?: boolean;
+  allUsers?: boolean;
   limit?: number | "all";
   cluster?: string;
   verbose?: boolean;
@@ -32,15 +33,20 @@ interface LogsFlags {
 export async function status(ui: Ui, ids: string[], flags: StatusFlags): Promise<number> {
   const aloft = connect();
   const limit = flags.limit === "all" ? undefined : (flags.limit ?? DEFAULT_LIMIT);
-  const requests = await aloft.requests({ ids, cluster: flags.cluster, all: flags.allStatus, limit });
-  const { user } = await aloft.info();
+  const requests = await aloft.requests({
+    ids,
+    cluster: flags.cluster,
+    all: flags.allStatus,
+    all_users: flags.allUsers,
+    limit,
+  });
   const verbose = flags.verbose === true;
   ui.report(requests, () => {
     if (requests.length === 0)
       return [flags.allStatus || ids.length > 0 ? "No requests." : "No requests under way."];
     return table(requests, [
       ["ID", (request) => request.request_id],
-      ["User", (request) => (request.user_id === user.id ? user.name : request.user_id)],
+      ["User", (request) => request.user_name],
       ["Name", (request) => request.name],
       ["Cluster", (request) => request.cluster_name, verbose],
       ["Created", (request) => ago(request.created_at)],
@@ -106,7 +112,9 @@ export async function cancel(
   if (!isAll && (named.length === 0 || named.includes("")))
     throw usageError("Name the requests, or give --all.");
   const aloft = connect();
-  const ids = isAll ? (await aloft.requests()).map((request) => request.request_id) : named;
+  const ids = isAll
+    ? (await aloft.requests({ all_users: flags.allUsers })).map((request) => request.request_id)
+    : named;
   if (ids.length === 0) ui.say("No requests under way.");
   else if (isAll && !flags.yes) {
     await confirmByTyping(ui, `Cancelling ${plural(ids.length, "request")}.`, "cancel all requests");

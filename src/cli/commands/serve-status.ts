@@ -4,16 +4,20 @@ import type { ServiceInfo } from "../../protocol/services.ts";
 import { connect } from "../connect.ts";
 import { sayUnmatched } from "../deletion.ts";
 import { EXIT, usageError } from "../exit-codes.ts";
-import { ago, nowSeconds, statusSpan } from "../output/format.ts";
+import { ago, nowSeconds, showsUsers, statusSpan } from "../output/format.ts";
 import { table } from "../output/table.ts";
 import { bold, type Line } from "../output/text.ts";
 import { failureLines, type Ui } from "../output/ui.ts";
 
 const REPLICAS_SHOWN = 10;
 
-export async function status(ui: Ui, names: string[], flags: { verbose?: boolean; endpoint?: boolean }) {
+export async function status(
+  ui: Ui,
+  names: string[],
+  flags: { verbose?: boolean; endpoint?: boolean; allUsers?: boolean },
+) {
   if (names.includes("")) throw usageError("The name of a service cannot be empty.");
-  const { services, unmatched } = await connect().services.status(names);
+  const { services, unmatched } = await connect().services.status(names, { all_users: flags.allUsers });
   if (flags.endpoint) {
     const [service, another] = services;
     if (another) throw usageError("--endpoint needs exactly one service.", "Name one of them.");
@@ -27,7 +31,7 @@ export async function status(ui: Ui, names: string[], flags: { verbose?: boolean
   ui.report(services, () => {
     if (services.length === 0) return names.length === 0 ? ["No existing services."] : [];
     return [
-      ...serviceLines(services, isVerbose),
+      ...serviceLines(services, isVerbose, flags.allUsers ?? false),
       ...replicaLines(services, isVerbose),
       ...services.flatMap(reasonLines),
     ];
@@ -40,11 +44,12 @@ function readyOfAll({ replica_info: replicas }: ServiceInfo): string {
   return `${counted.filter(({ status }) => status === "READY").length}/${counted.length}`;
 }
 
-function serviceLines(services: ServiceInfo[], isVerbose: boolean): Line[] {
+function serviceLines(services: ServiceInfo[], isVerbose: boolean, allUsers: boolean): Line[] {
   return [
     bold("Services"),
     ...table(services, [
       ["NAME", (row) => row.name],
+      ["USER", (row) => row.user_name, showsUsers(services, allUsers)],
       ["VERSION", (row) => row.active_versions.join(",")],
       ["UPTIME", (row) => (row.uptime === null ? null : duration(Math.max(0, nowSeconds() - row.uptime)))],
       ["STATUS", (row) => statusSpan(row.status)],

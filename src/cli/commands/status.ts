@@ -26,7 +26,12 @@ export async function status(ui: Ui, names: string[], flags: StatusFlags): Promi
   const aloft = connect();
   if (flags.ip || flags.endpoints || flags.endpoint) return showAddress(ui, aloft, names, flags);
 
-  const asking = aloft.status({ names, refresh: flags.refresh, verbose: flags.verbose });
+  const asking = aloft.status({
+    names,
+    all_users: flags.allUsers,
+    refresh: flags.refresh,
+    verbose: flags.verbose,
+  });
   const report = await (flags.refresh ? ui.progress.during("Refreshing", asking) : asking);
   ui.warn([...report.warnings, ...report.unmatched.map(noMatch)]);
   ui.report(report.clusters, () => {

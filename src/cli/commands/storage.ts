@@ -6,9 +6,13 @@ import { storageLines } from "../output/storage.ts";
 import type { Ui } from "../output/ui.ts";
 import { confirm } from "../prompt.ts";
 
-export async function list(ui: Ui, _: string[], flags: { verbose?: boolean }): Promise<number> {
-  const { storage } = await connect().storage.list();
-  ui.report(storage, () => storageLines(storage, flags.verbose ?? false));
+export async function list(
+  ui: Ui,
+  _: string[],
+  flags: { verbose?: boolean; allUsers?: boolean },
+): Promise<number> {
+  const { storage } = await connect().storage.list({ all_users: flags.allUsers });
+  ui.report(storage, () => storageLines(storage, flags));
   return EXIT.success;
 }
 

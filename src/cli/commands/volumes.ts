@@ -56,8 +56,15 @@ function describe({ name, name_on_cloud: storage, size, infra }: VolumeInfo): st
   return `${name} (${storage}${size ? `, ${size}Gi` : ""}) on ${infra}`;
 }
 
-export async function list(ui: Ui, _: string[], flags: { verbose?: boolean; refresh?: boolean }) {
-  const { volumes, warnings } = await connect().volumes.list({ refresh: flags.refresh });
+export async function list(
+  ui: Ui,
+  _: string[],
+  flags: { verbose?: boolean; refresh?: boolean; allUsers?: boolean },
+) {
+  const { volumes, warnings } = await connect().volumes.list({
+    refresh: flags.refresh,
+    all_users: flags.allUsers,
+  });
   ui.warn(warnings);
   ui.report(volumes, () => volumeLines(volumes, flags.verbose ?? false));
   return EXIT.success;

@@ -59,6 +59,7 @@ export function defineClusterCommands(program: AloftCommand): void {
     .description("Estimate what clusters have cost")
     .addOptions(
       flag("-a, --all", "Show every row, not the first five"),
+      options.allUsers(),
       integer("--days <days>", "Include clusters removed this recently (default: 30; 0 for all)", 0),
       options.unusedConfig(),
       options.output(),
@@ -85,7 +86,7 @@ function defineChanges(program: AloftCommand): void {
       .command(name)
       .description(description)
       .argument("[clusters...]", PATTERNS)
-      .option("-a, --all", "All clusters");
+      .option("-a, --all", "All your clusters");
   const shared = () => [options.yes(), ...options.asynchronous(), options.config(), options.output()];
 
   change("stop", "Stop clusters, keeping their disks")

@@ -35,6 +35,7 @@ export function defineServiceCommands(program: AloftCommand): void {
     .argument("[services...]", "Names, or patterns with * ? and […]")
     .addOptions(
       flag("-v, --verbose", "Show more columns, and every replica"),
+      options.allUsers(),
       flag("--endpoint", "Print only the URL of one service"),
       options.unusedConfig(),
       options.output(),
@@ -62,7 +63,7 @@ export function defineServiceCommands(program: AloftCommand): void {
     .description("Remove services and their machines")
     .argument("[services...]", "Names, or patterns with * ? and […]")
     .addOptions(
-      flag("-a, --all", "All services"),
+      flag("-a, --all", "All your services"),
       integer("--replica-id <id>", "Only this replica, which is then replaced", 1),
       flag("-p, --purge", "Forget what cannot be removed, or a failed replica"),
       options.yes(),

@@ -89,6 +89,7 @@ function defineApiCommands(api: AloftCommand): void {
     .argument("[request-ids...]", "The start of an id is enough")
     .addOptions(
       flag("-a, --all-status", "Include finished requests"),
+      options.allUsers(),
       limit.argParser((text) => (/^(all|none)$/i.test(text) ? "all" : options.parseInteger(text, 1))),
       flag("-c, --cluster <cluster>", "Only those of this cluster"),
       flag("-v, --verbose", "Show the cluster and why a request failed"),

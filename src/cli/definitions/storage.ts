@@ -9,7 +9,12 @@ export function defineStorageCommands(program: AloftCommand): void {
   storage
     .command("ls")
     .description("List buckets, and what uses them")
-    .addOptions(flag("-v, --verbose", "Show more columns"), options.unusedConfig(), options.output())
+    .addOptions(
+      flag("-v, --verbose", "Show more columns"),
+      options.allUsers(),
+      options.unusedConfig(),
+      options.output(),
+    )
     .runs(async () => (await commands()).list);
 
   storage
@@ -17,7 +22,7 @@ export function defineStorageCommands(program: AloftCommand): void {
     .description("Delete buckets that Aloft created and nothing uses")
     .argument("[names...]", "Names or patterns")
     .addOptions(
-      flag("-a, --all", "All buckets"),
+      flag("-a, --all", "All your buckets"),
       flag("-p, --purge", "Drop the record even if the bucket cannot be deleted"),
       options.yes(),
       flag("--async", "Return once the change is on record"),

@@ -34,6 +34,7 @@ export function defineVolumeCommands(program: AloftCommand): void {
     .description("List volumes, and what uses them")
     .addOptions(
       flag("-v, --verbose", "Show more columns"),
+      options.allUsers(),
       flag("-r, --refresh", "Also look for autodowns and unrecorded claims, and retry unfinished changes"),
       options.unusedConfig(),
       options.output(),
@@ -45,7 +46,7 @@ export function defineVolumeCommands(program: AloftCommand): void {
     .description("Delete volumes that nothing uses")
     .argument("[names...]", "Names or patterns")
     .addOptions(
-      flag("-a, --all", "All volumes"),
+      flag("-a, --all", "All your volumes"),
       flag("-p, --purge", "Drop the record even if the storage cannot be deleted"),
       options.yes(),
       ...asynchronous(),

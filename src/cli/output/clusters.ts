@@ -1,6 +1,6 @@
 import { duration } from "../../base/times.ts";
 import type { Cluster } from "../../protocol/api.ts";
-import { ago, nowSeconds, statusSpan } from "./format.ts";
+import { ago, nowSeconds, showsUsers, statusSpan } from "./format.ts";
 import { table } from "./table.ts";
 import { bold, dim, type Line } from "./text.ts";
 
@@ -13,7 +13,7 @@ export function clusterLines(
   const hasWorkspaces = clusters.some(({ workspace }) => workspace !== clusters[0]?.workspace);
   const rows = table(clusters, [
     ["NAME", (cluster) => cluster.name],
-    ["USER", (cluster) => cluster.user_name, allUsers],
+    ["USER", (cluster) => cluster.user_name, showsUsers(clusters, allUsers)],
     ["USER_ID", (cluster) => cluster.user_hash, allUsers && verbose],
     ["WORKSPACE", (cluster) => cluster.workspace, verbose || hasWorkspaces],
     ["INFRA", (cluster) => cluster.infra],

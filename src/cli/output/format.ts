@@ -78,3 +78,8 @@ export function someOf(names: string[], limit = 20): string {
   const rest = names.length > limit ? ` and ${names.length - limit} more` : "";
   return names.slice(0, limit).join(", ") + rest;
 }
+
+/** A viewer's lists hold everyone's things without being asked to. */
+export function showsUsers(rows: { user_name: string }[], allUsers: boolean): boolean {
+  return allUsers || rows.some((row) => row.user_name !== rows[0]?.user_name);
+}

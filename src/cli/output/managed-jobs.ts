@@ -6,7 +6,7 @@ import {
   type JobQueueReport,
   type ManagedTask,
 } from "../../protocol/managed-jobs.ts";
-import { ago, money, nowSeconds, statusSpan, timestamp } from "./format.ts";
+import { ago, money, nowSeconds, showsUsers, statusSpan, timestamp } from "./format.ts";
 import { table } from "./table.ts";
 import { bold, cyan, dim, type Line, linesOf, type Piece, truncate, yellow } from "./text.ts";
 import { timelineLine } from "./timeline.ts";
@@ -42,7 +42,7 @@ export function jobQueueLines(
     ["ID", (row) => (row.role === "step" ? " ↳" : row.job_id)],
     ["TASK", (row) => (row.role === "step" ? row.task_id : null)],
     ["NAME", (row) => (row.role === "step" ? row.task_name : row.job_name)],
-    ["USER", ofJob((row) => row.user_name), allUsers],
+    ["USER", ofJob((row) => row.user_name), showsUsers(tasks, allUsers)],
     ["REQUESTED", (row) => (row.role === "pipeline" ? null : row.resources)],
     ["SUBMITTED", ofJob((row) => ago(row.submitted_at, now))],
     ["TOT. DURATION", ofJob((row) => duration((row.end_at ?? now) - row.submitted_at))],

@@ -1,12 +1,15 @@
 import type { StorageInfo } from "../../protocol/buckets.ts";
-import { ago, someOf, statusSpan } from "./format.ts";
+import { ago, showsUsers, someOf, statusSpan } from "./format.ts";
 import { table } from "./table.ts";
 import { type Line, truncate } from "./text.ts";
 
 const SHOWN_USERS = 3;
 const COMMAND_WIDTH = 35;
 
-export function storageLines(storage: StorageInfo[], verbose: boolean): Line[] {
+export function storageLines(
+  storage: StorageInfo[],
+  { verbose = false, allUsers = false }: { verbose?: boolean; allUsers?: boolean },
+): Line[] {
   if (storage.length === 0) return ["No existing storage."];
   const usersOf = (one: StorageInfo) => [
     ...one.usedby_clusters,
@@ -16,6 +19,7 @@ export function storageLines(storage: StorageInfo[], verbose: boolean): Line[] {
   const yesOrNo = (fact: boolean | null) => (fact === null ? null : fact ? "True" : "False");
   return table(storage, [
     ["NAME", (one) => one.name],
+    ["USER", (one) => one.user_name, showsUsers(storage, allUsers)],
     ["UPDATED", (one) => ago(one.launched_at)],
     ["STORE", (one) => one.store],
     ["COMMAND", ({ last_use: command }) => (verbose ? command : command && truncate(command, COMMAND_WIDTH))],
