@@ -21,6 +21,7 @@ export function homeLayout(home: string) {
     deployment: join(home, "server", "deployment.json"),
     balancers: join(home, "balancers"),
     ssh: join(home, "ssh"),
+    uploads: join(home, "uploads"),
     cache: join(home, "cache"),
     /** The store that needs no account. */
     buckets: join(home, "buckets"),

@@ -4,7 +4,8 @@ import { ifExists } from "../base/errors.ts";
 import { failure } from "../protocol/failure.ts";
 import type { TaskOverrides, TaskSubmission } from "../protocol/submission.ts";
 import type { Provider } from "../providers/provider.ts";
-import { loadTaskFile } from "../task/load.ts";
+import { type LoadOptions, loadTaskFile } from "../task/load.ts";
+import { assertUsable, sourcesOf, withWorkdirOnly } from "../task/sources.ts";
 import type { Resources, Task } from "../task/types.ts";
 
 export interface Admitted {
@@ -15,33 +16,41 @@ export interface Admitted {
 /** They choose a machine, and `exec` has one already. */
 const LAUNCH_ONLY_FLAGS = ["cpus", "memory", "disk_size", "disk_tier", "local_disk", "ports"] as const;
 
-export function admitLaunch(submission: TaskSubmission): Admitted {
-  const admitted = loadOneTask(submission);
-  admitFiles(admitted.task);
+export interface Submitter {
+  /** The task's paths are on another machine, and must not even be looked at on this one. */
+  isRemote: boolean;
+}
+
+/** For a remote caller who does not say what `~` is. Where the server's home is must not show. */
+const UNKNOWN_HOME = "/~";
+
+export function loadSubmission(submission: TaskSubmission, { isRemote }: Submitter, options?: LoadOptions) {
+  if (isRemote) return loadTaskFile({ ...submission, home: submission.home ?? UNKNOWN_HOME }, options);
+  if (submission.uploads || submission.tls) {
+    throw failure("invalid_request", "`uploads` and `tls` are for remote callers.", {
+      next: "Leave them out: on its private socket, the server reads the task's paths itself.",
+    });
+  }
+  return loadTaskFile(submission, options);
+}
+
+export function admitLaunch(submission: TaskSubmission, submitter: Submitter): Admitted {
+  const admitted = loadOneTask(submission, submitter);
+  admitFiles(admitted.task, submitter);
   return admitted;
 }
 
-export function admitFiles(task: Task): void {
+export function admitFiles(task: Task, submitter: Submitter): void {
   refuseUnbuilt({ "`store: volume`": task.storageMounts.some((mount) => mount.store === "volume") });
-  checkWorkdir(task);
-  for (const { kind, source, destination, writtenAs } of task.fileMounts) {
-    if (kind === "url" || ifExists(() => statSync(source))) continue;
-    throw failure(
-      "invalid_request",
-      `The source of the file mount ${writtenAs ?? destination}, ${source}, does not exist.`,
-      {
-        next: RELATIVE_PATHS,
-      },
-    );
-  }
+  checkPaths(task, submitter);
 }
 
-export function admitExec(submission: TaskSubmission): Admitted {
+export function admitExec(submission: TaskSubmission, submitter: Submitter): Admitted {
   const overrides: TaskOverrides = { ...submission.overrides };
   const dropped = LAUNCH_ONLY_FLAGS.filter((flag) => overrides[flag] !== undefined);
   for (const flag of dropped) delete overrides[flag];
-  const { task, warnings } = loadOneTask({ ...submission, overrides });
-  checkWorkdir(task);
+  const { task, warnings } = loadOneTask({ ...submission, overrides }, submitter);
+  checkPaths(withWorkdirOnly(task), submitter);
   if (dropped.length > 0) {
     const flags = dropped.map((flag) => `--${flag.replace("_", "-")}`).join(", ");
     warnings.push(`\`exec\` runs on the cluster as it is, so it ignores ${flags}.`);
@@ -50,8 +59,8 @@ export function admitExec(submission: TaskSubmission): Admitted {
   return { task, warnings };
 }
 
-function loadOneTask(submission: TaskSubmission): Admitted {
-  const { kind, tasks, warnings } = loadTaskFile(submission);
+function loadOneTask(submission: TaskSubmission, submitter: Submitter): Admitted {
+  const { kind, tasks, warnings } = loadSubmission(submission, submitter);
   const [task] = tasks;
   if (!task || kind !== "task") {
     const what = kind === "pipeline" ? "a pipeline" : "a job group";
@@ -84,15 +93,13 @@ export function refuseUnbuilt(features: Record<string, boolean>): void {
   });
 }
 
-const RELATIVE_PATHS =
-  "Relative paths start from the folder that you run `aloft` in, not from the task file's.";
-
-function checkWorkdir({ workdir }: Task): void {
-  if (workdir?.kind !== "folder") return;
-  const found = ifExists(() => statSync(workdir.path));
-  if (found?.isDirectory()) return;
-  const message = `The workdir ${workdir.path} ${found ? "is not a folder" : "does not exist"}.`;
-  throw failure("invalid_request", message, { next: RELATIVE_PATHS });
+/** Buckets' sources are checked when their buckets are planned. */
+function checkPaths(task: Task, { isRemote }: Submitter): void {
+  if (isRemote) return;
+  for (const source of sourcesOf(task).filter(({ use }) => use === "workdir" || use === "mount")) {
+    const stats = ifExists(() => statSync(source.source));
+    assertUsable(source, stats ? (stats.isDirectory() ? "folder" : "file") : "nothing");
+  }
 }
 
 const FIELD_NAMES: Partial<Record<keyof Resources, string>> = {

@@ -13,7 +13,7 @@ const CONCURRENT_SYNCS = 16;
 
 export type Transfer = { destination: string } & Pick<
   SendOptions,
-  "source" | "ignoreRules" | "prune" | "exclude"
+  "source" | "ignoreRules" | "prune" | "exclude" | "isCopy"
 >;
 
 export function fileShipper(pool: AgentPool, home: string): World["shipFiles"] {
@@ -66,14 +66,15 @@ export async function withSources<T>(
   signal: AbortSignal,
   use: (sources: Sources) => Promise<T>,
 ): Promise<T> {
-  const rules = snapshot ? { ignoreRules: false } : { ignoreRules: true, exclude: [home] };
+  const rules = snapshot ? { ignoreRules: false, isCopy: true } : { ignoreRules: true, exclude: [home] };
   const local = (destination: string, source: string) => ({ destination, source, ...rules });
   const localMounts = task.fileMounts.filter((mount) => mount.kind === "local");
   const mounts = new Map(localMounts.map((mount) => [mount, local(mount.destination, mount.source)]));
   const { workdir } = task;
   if (workdir?.kind !== "git") {
-    const origin = snapshot ?? { envs: {}, commit: workdir && headCommit(workdir.path) };
-    return use({ workdir: workdir && local(WORKDIR, workdir.path), mounts, ...origin });
+    const { envs, commit } = snapshot ?? { envs: {}, commit: workdir && headCommit(workdir.path) };
+    const folder = workdir && { ...local(WORKDIR, workdir.path), prune: snapshot?.isCheckout };
+    return use({ workdir: folder, mounts, envs, commit });
   }
 
   const access = { ...git, sshAuthSock: process.env.SSH_AUTH_SOCK, signal };

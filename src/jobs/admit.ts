@@ -1,8 +1,7 @@
 // What a submission must pass before it becomes a job. Nothing in it is silently ignored.
-import { admitFiles, refuseUnbuilt } from "../clusters/admit.ts";
+import { admitFiles, loadSubmission, refuseUnbuilt, type Submitter } from "../clusters/admit.ts";
 import { failure } from "../protocol/failure.ts";
 import type { TaskSubmission } from "../protocol/submission.ts";
-import { loadTaskFile } from "../task/load.ts";
 import { checkClusterName } from "../task/names.ts";
 import type { Task } from "../task/types.ts";
 import { checkDeadlines } from "./submission.ts";
@@ -11,9 +10,10 @@ const DEFAULT_NAME = "task";
 
 export function admitJob(
   submission: TaskSubmission,
+  submitter: Submitter,
   now: number,
 ): { name: string; tasks: Task[]; warnings: string[] } {
-  const { kind, name, tasks, warnings } = loadTaskFile(submission);
+  const { kind, name, tasks, warnings } = loadSubmission(submission, submitter);
   if (kind === "job_group") {
     throw failure("unsupported", "Aloft does not support job groups (`execution: parallel`) yet.", {
       next: "Launch each of the tasks as a job of its own.",
@@ -27,7 +27,7 @@ export function admitJob(
       "`managed_secrets`": task.managedSecrets.length > 0,
       "a priority class": task.priorityClass !== null,
     });
-    admitFiles(task);
+    admitFiles(task, submitter);
     if (task.service) notices.add("A managed job makes no use of `service`, so that is ignored here.");
     if (task.autostop)
       notices.add("A managed job's cluster goes when the job ends, so `autostop` is ignored.");

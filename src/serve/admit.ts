@@ -2,19 +2,21 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { errorMessage } from "../base/errors.ts";
-import { admitFiles, refuseUnbuilt } from "../clusters/admit.ts";
+import { admitFiles, loadSubmission, refuseUnbuilt, type Submitter } from "../clusters/admit.ts";
 import { failure } from "../protocol/failure.ts";
 import type { TaskSubmission } from "../protocol/submission.ts";
 import type { VersionSpec } from "../state/service-records.ts";
-import { loadTaskFile } from "../task/load.ts";
 import type { Service, Task } from "../task/types.ts";
 
 export type AdmittedService = Pick<VersionSpec, "task" | "rules" | "tls" | "tokenHash"> & {
   warnings: string[];
 };
 
-export async function admitService(submission: TaskSubmission): Promise<AdmittedService> {
-  const { kind, tasks, warnings } = loadTaskFile(submission, { serving: true });
+export async function admitService(
+  submission: TaskSubmission,
+  submitter: Submitter,
+): Promise<AdmittedService> {
+  const { kind, tasks, warnings } = loadSubmission(submission, submitter, { serving: true });
   const [task] = tasks;
   if (!task || kind !== "task")
     throw invalid("A service is one task, and this file has several.", "Keep one.");
@@ -31,7 +33,7 @@ export async function admitService(submission: TaskSubmission): Promise<Admitted
       "The task has no `run`, so nothing would serve.",
       "Give the command that starts the server.",
     );
-  admitFiles(task);
+  admitFiles(task, submitter);
 
   const unused = {
     "`autostop`": task.autostop,
@@ -44,7 +46,7 @@ export async function admitService(submission: TaskSubmission): Promise<Admitted
   return {
     task,
     rules: { ...service, port: service.port },
-    tls: await readTls(service),
+    tls: await readTls(service, submission, submitter),
     tokenHash: hashToken(task, service),
     warnings: [...warnings, ...notices, ...exposureWarnings(service)],
   };
@@ -89,11 +91,21 @@ function hashToken({ secrets }: Task, { tokenSecret }: Service): string | null {
   );
 }
 
-async function readTls({ tls }: Service): Promise<VersionSpec["tls"]> {
+async function readTls(
+  { tls }: Service,
+  { tls: sent }: TaskSubmission,
+  { isRemote }: Submitter,
+): Promise<VersionSpec["tls"]> {
   if (!tls) return null;
+  if (isRemote && !sent) {
+    throw failure("invalid_request", "The key and certificate of `service.tls` were not sent.", {
+      code: "not_uploaded",
+      next: "A remote server reads no path of its own for a task. Aloft's CLI and SDK send the files.",
+    });
+  }
   const { createSecureContext } = await import("node:tls");
   try {
-    const pair = { key: readFileSync(tls.keyFile, "utf8"), cert: readFileSync(tls.certFile, "utf8") };
+    const pair = sent ?? { key: readFileSync(tls.keyFile, "utf8"), cert: readFileSync(tls.certFile, "utf8") };
     if (!pair.key || !pair.cert) throw new Error("A file is empty.");
     createSecureContext(pair);
     return pair;

@@ -8,8 +8,11 @@ import type { CancelBody, PreviewBody, RequestBodies } from "../protocol/api.ts"
 import { failure } from "../protocol/failure.ts";
 import {
   type ConfigSubmission,
+  GIT_VARIABLES,
   RECOVERY_FLAGS,
+  SOURCE_USES,
   type TaskSubmission,
+  UPLOAD_ID,
   WAIT_FOR,
 } from "../protocol/submission.ts";
 import { replicaOfRequest } from "../serve/names.ts";
@@ -62,11 +65,30 @@ const overrides = z.strictObject({
   secrets: variables,
 });
 
+const uploadedSource = z.strictObject({
+  id: z.string().regex(UPLOAD_ID),
+  use: z.enum(SOURCE_USES),
+  source: z.string(),
+  commit: z
+    .string()
+    .regex(/^([0-9a-f]{40}|[0-9a-f]{64})$/)
+    .optional(),
+  envs: z
+    .partialRecord(
+      z.enum(GIT_VARIABLES),
+      z.string().refine((value) => !value.includes("\0")),
+    )
+    .optional(),
+});
+
 export const taskSchema: z.ZodType<TaskSubmission> = z.strictObject({
   source,
   command: text,
   overrides: overrides.optional(),
   cwd: absolutePath,
+  home: absolutePath.optional(),
+  uploads: z.array(uploadedSource).optional(),
+  tls: z.strictObject({ key: z.string(), cert: z.string() }).optional(),
 });
 
 export const configSchema: z.ZodType<ConfigSubmission | undefined> = z

@@ -3,7 +3,6 @@
 import { launchFailure } from "../clusters/launch-failure.ts";
 import { inMarket } from "../clusters/managed.ts";
 import { planTasks } from "../clusters/plan-tasks.ts";
-import { takeSnapshot } from "../clusters/snapshot.ts";
 import { survey } from "../clusters/survey.ts";
 import { BucketPlanner } from "../clusters/task-buckets.ts";
 import { bindVolumes } from "../clusters/task-volumes.ts";
@@ -16,13 +15,13 @@ import type { AcceptedJobs, JobLaunchBody, JobPreview } from "../protocol/manage
 import type { JobSpec } from "../state/job-records.ts";
 import { redactedYaml } from "../task/display.ts";
 import { withJobStorage } from "./job-buckets.ts";
-import { workOf } from "./orders.ts";
 import { settingsFor } from "./settings.ts";
+import { forPlanning, freeze, workOf } from "./task-files.ts";
 import { planRow } from "./views.ts";
 import type { Visit } from "./visit.ts";
 
 export function previewJob(visit: Visit, body: PreviewBody): Promise<JobPreview> {
-  return previewTasks(visit, body, admitJob(body.task, visit.world.clock.now()), "job");
+  return previewTasks(visit, body, admitJob(body.task, visit.caller, visit.world.clock.now()), "job");
 }
 
 export async function previewTasks(
@@ -36,7 +35,8 @@ export async function previewTasks(
   const planner = new BucketPlanner(visit.world);
   for (const [index, written] of tasks.entries()) {
     const settings = await settingsFor(visit, body.config, written);
-    const { task, ...buckets } = await planner.plan(await bindVolumes(store, written), settings.config);
+    const bound = await bindVolumes(store, written);
+    const { task, ...buckets } = await planner.plan(forPlanning(visit, bound), settings.config);
     warnings.push(...settings.warnings, ...buckets.warnings);
     preview.new_buckets.push(...buckets.newBuckets);
     const markets = task.jobRecovery?.deadline ? (["spot", "on_demand"] as const) : [null];
@@ -68,12 +68,12 @@ export async function submitJobs(
   body: JobLaunchBody,
   signal: AbortSignal,
 ): Promise<AcceptedJobs> {
-  const { world, jobs, jobFolders, home } = visit;
+  const { world, jobs, jobFolders } = visit;
   const { user } = visit.caller;
   const known = await jobs.idsOfRequest(body.request_id, visit.caller.user);
   if (known.length > 0) return { job_ids: known, warnings: [] };
 
-  const { name, tasks, warnings } = admitJob(body.task, world.clock.now());
+  const { name, tasks, warnings } = admitJob(body.task, visit.caller, world.clock.now());
   const spec: JobSpec = {
     id: world.clock.uuid(),
     tasks: [],
@@ -84,9 +84,12 @@ export async function submitJobs(
   try {
     for (const [index, task] of tasks.entries()) {
       const { config, warnings: ofSettings } = await settingsFor(visit, body.config, task);
-      const plan = await planner.plan(await bindVolumes(world.store, task), config);
-      const folder = `${await jobFolders.makeSnapshotFolder(spec.id)}/${index}`;
-      const { work, warnings: ofFiles } = await takeSnapshot(workOf(plan.task, body), home, folder, signal);
+      const bound = await bindVolumes(world.store, task);
+      const folder = await jobFolders.makeSnapshotFolder(spec.id);
+      const given = workOf(visit, bound, body, { folder });
+      const plan = await planner.plan(given.task, config);
+      const planned = { ...given, task: plan.task };
+      const { work, warnings: ofFiles } = await freeze(visit, planned, `${folder}/${index}`, signal);
       spec.tasks.push({ ...work, buckets: plan.buckets, config, yaml: redactedYaml(task) });
       spec.webhook ??= config.jobs?.webhook ?? null;
       warnings.push(...ofSettings, ...plan.warnings, ...ofFiles);

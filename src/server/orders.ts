@@ -2,12 +2,13 @@
 import { admitExec, admitLaunch } from "../clusters/admit.ts";
 import { BucketPlanner } from "../clusters/task-buckets.ts";
 import { bindVolumes } from "../clusters/task-volumes.ts";
-import type { AutostopBody, ExecBody, RequestBodies, RequestKind, StopBody } from "../protocol/api.ts";
+import type { AutostopBody, RequestBodies, RequestKind, StopBody } from "../protocol/api.ts";
 import { failure } from "../protocol/failure.ts";
-import type { Order, Shutdown, Work } from "../state/records.ts";
+import type { Order, Shutdown } from "../state/records.ts";
 import { redactedYaml } from "../task/display.ts";
-import type { Autostop, Task } from "../task/types.ts";
+import type { Autostop } from "../task/types.ts";
 import { settingsFor } from "./settings.ts";
+import { execWorkOf, workOf } from "./task-files.ts";
 import type { Visit } from "./visit.ts";
 
 type Prepared = { order: Order; warnings: string[] };
@@ -16,16 +17,18 @@ export const ORDERS: {
   [Kind in RequestKind]: (body: RequestBodies[Kind], visit: Visit, cluster: string) => Promise<Prepared>;
 } = {
   async launch(body, visit, cluster) {
-    const { task, warnings } = admitLaunch(body.task);
+    const { task, warnings } = admitLaunch(body.task, visit.caller);
     const settings = await settingsFor(visit, body.config, task);
     const existing = await visit.world.store.cluster(cluster);
     const bound = await bindVolumes(visit.world.store, task);
-    const plan = await new BucketPlanner(visit.world).plan(bound, settings.config, existing);
+    const work = workOf(visit, bound, body, { requestId: body.request_id });
+    const plan = await new BucketPlanner(visit.world).plan(work.task, settings.config, existing);
     const flags = { retryUntilUp: !!body.retry_until_up, noSetup: !!body.no_setup, fast: !!body.fast };
     return {
       order: {
         kind: "launch",
-        ...workOf(plan.task, body),
+        ...work,
+        task: plan.task,
         buckets: plan.buckets,
         config: settings.config,
         yaml: redactedYaml(task),
@@ -35,9 +38,9 @@ export const ORDERS: {
     };
   },
 
-  async exec(body) {
-    const { task, warnings } = admitExec(body.task);
-    return { order: { kind: "exec", ...workOf(task, body) }, warnings };
+  async exec(body, visit) {
+    const { task, warnings } = admitExec(body.task, visit.caller);
+    return { order: { kind: "exec", ...execWorkOf(visit, task, body) }, warnings };
   },
 
   async start(body, visit) {
@@ -63,13 +66,6 @@ export const ORDERS: {
   }),
   autostop: async (body) => ({ order: { kind: "autostop", autostop: autostopOf(body) }, warnings: [] }),
 };
-
-export function workOf(task: Task, { git }: ExecBody): Work {
-  return {
-    task,
-    git: task.workdir?.kind === "git" ? { token: git?.token, sshKeyPath: git?.ssh_key_path } : {},
-  };
-}
 
 export function shutdownOf({
   graceful,

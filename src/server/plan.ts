@@ -1,3 +1,4 @@
+import { loadSubmission } from "../clusters/admit.ts";
 import { planTasks } from "../clusters/plan-tasks.ts";
 import { BucketPlanner } from "../clusters/task-buckets.ts";
 import { bindVolumes } from "../clusters/task-volumes.ts";
@@ -5,8 +6,8 @@ import { failure, summarize } from "../protocol/failure.ts";
 import type { PlanBody, PlanReport } from "../protocol/planning.ts";
 import type { Providers } from "../providers/registry.ts";
 import { findCloud } from "../task/clouds.ts";
-import { loadTaskFile } from "../task/load.ts";
 import { settingsFor } from "./settings.ts";
+import { forPlanning } from "./task-files.ts";
 import { dollars, planRow } from "./views.ts";
 import type { Visit } from "./visit.ts";
 
@@ -15,7 +16,7 @@ export async function plan(visit: Visit, body: PlanBody): Promise<PlanReport> {
   const priceOn = body.clouds && [
     ...new Set(body.clouds.flatMap((typed) => cloudsMeantBy(providers, typed))),
   ];
-  const file = loadTaskFile(body.task);
+  const file = loadSubmission(body.task, visit.caller);
   const planner = new BucketPlanner(visit.world);
   const tasks = [];
   for (const written of file.tasks) {
@@ -23,7 +24,7 @@ export async function plan(visit: Visit, body: PlanBody): Promise<PlanReport> {
     // Prices are asked of clouds that need not be set up, and so need have no volume or bucket.
     const plan = priceOn
       ? { task: { ...written, volumes: [] }, notes: [], warnings: [] }
-      : await planner.plan(await bindVolumes(store, written), config);
+      : await planner.plan(forPlanning(visit, await bindVolumes(store, written)), config);
     tasks.push({ task: plan.task, config, notes: plan.notes, warnings: [...warnings, ...plan.warnings] });
   }
   const planned = await planTasks(providers, file.kind, tasks, priceOn);

@@ -10,19 +10,24 @@ import type { LaunchPreview, PreviewBody } from "../protocol/api.ts";
 import { AloftError, summarize } from "../protocol/failure.ts";
 import type { ClusterRecord } from "../state/records.ts";
 import { settingsFor } from "./settings.ts";
+import { forPlanning } from "./task-files.ts";
 import { clusterView, planRow } from "./views.ts";
 import type { Visit } from "./visit.ts";
 
 /** What a launch would do, for the user to confirm. */
 export async function previewLaunch(visit: Visit, name: string, body: PreviewBody): Promise<LaunchPreview> {
   const { providers, store } = visit.world;
-  const admitted = admitLaunch(body.task);
+  const admitted = admitLaunch(body.task, visit.caller);
   const bound = await bindVolumes(store, admitted.task);
   const settings = await settingsFor(visit, body.config, bound);
   // It may have stopped or removed itself, and then the launch is a new bill to confirm.
   if ((await store.cluster(name))?.autostop) await visit.clusters.refresh([name]);
   const existing = await store.cluster(name);
-  const { task, ...buckets } = await new BucketPlanner(visit.world).plan(bound, settings.config, existing);
+  const { task, ...buckets } = await new BucketPlanner(visit.world).plan(
+    forPlanning(visit, bound),
+    settings.config,
+    existing,
+  );
   const warnings = [...admitted.warnings, ...settings.warnings, ...buckets.warnings];
   const common = { new_buckets: buckets.newBuckets, warnings };
   const reuse = async (cluster: ClusterRecord) => {

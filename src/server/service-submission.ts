@@ -1,6 +1,5 @@
 // From the body of `serve up` or `serve update` to a plan, or to a stored version.
 import { inMarket } from "../clusters/managed.ts";
-import { takeSnapshot } from "../clusters/snapshot.ts";
 import { BucketPlanner } from "../clusters/task-buckets.ts";
 import { bindVolumes } from "../clusters/task-volumes.ts";
 import type { PreviewBody } from "../protocol/api.ts";
@@ -15,16 +14,16 @@ import { redactedYaml } from "../task/display.ts";
 import { checkClusterName } from "../task/names.ts";
 import { withJobStorage } from "./job-buckets.ts";
 import { previewTasks } from "./job-submission.ts";
-import { workOf } from "./orders.ts";
 import { endpointOf } from "./service-views.ts";
 import { settingsFor } from "./settings.ts";
+import { freeze, workOf } from "./task-files.ts";
 import type { Visit } from "./visit.ts";
 
 export type Intent = { name: string; kind: "up" | "update" };
 
-async function admit({ serving }: Visit, { name, kind }: Intent, body: PreviewBody) {
+async function admit({ serving, caller }: Visit, { name, kind }: Intent, body: PreviewBody) {
   checkClusterName(name, "service");
-  const admitted = await admitService(body.task);
+  const admitted = await admitService(body.task, caller);
   if (kind === "up") serving.assertIsFree(name);
   else serving.assertCanUpdate(name, admitted.rules);
   const current = serving.find(name);
@@ -80,18 +79,20 @@ export async function submitService(
 
 /** Gives the warnings. */
 async function storeVersion(visit: Visit, intent: Intent, body: ServiceUpdateBody, signal: AbortSignal) {
-  const { world, serving, serviceFolders, home } = visit;
+  const { world, serving, serviceFolders } = visit;
   const { task, warnings, ...admitted } = await admit(visit, intent, body);
   const settings = await settingsFor(visit, body.config, task);
   const { config } = settings;
-  const plan = await new BucketPlanner(world, signal).plan(await bindVolumes(world.store, task), config);
+  const bound = await bindVolumes(world.store, task);
   const { request_id: requestId, command = null, mode = "rolling" } = body;
   const snapshotId = world.clock.uuid();
   try {
     const folder = await serviceFolders.makeSnapshotFolder(snapshotId);
+    const given = workOf(visit, bound, body, { folder });
+    const plan = await new BucketPlanner(world, signal).plan(given.task, config);
     // TLS ends at the balancer, so its key has no business on a replica.
     const withheld = admitted.rules.tls ? [admitted.rules.tls.keyFile] : [];
-    const frozen = await takeSnapshot(workOf(plan.task, body), home, folder, signal, withheld);
+    const frozen = await freeze(visit, { ...given, task: plan.task }, folder, signal, withheld);
     const work = { ...frozen.work, buckets: plan.buckets, config, yaml: redactedYaml(task) };
     const submission = {
       name: intent.name,

@@ -47,6 +47,7 @@ import { log, openLog } from "./log.ts";
 import { countChange, recoveries } from "./metrics.ts";
 import { Overview } from "./overview.ts";
 import { SshAliases } from "./ssh-aliases.ts";
+import { Uploads } from "./uploads.ts";
 
 /** How long the first `status` after a restart waits to learn of autostops that fired meanwhile. */
 const CATCH_UP_MS = 3000;
@@ -73,6 +74,7 @@ export interface Services {
   jobFolders: JobFolders;
   serving: Serving;
   serviceFolders: ServiceFolders;
+  uploads: Uploads;
   volumes: Volumes;
   buckets: Buckets;
   overview: Overview;
@@ -155,6 +157,7 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
       buckets.usersChanged();
     },
   });
+  const uploads = new Uploads(home, world, settings.limits?.upload_gb);
   const serviceFolders = new ServiceFolders(home);
   const serving = new Serving({
     ...world,
@@ -173,6 +176,7 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
   void clusters.patrol(forever);
   void volumes.patrol(forever);
   void buckets.patrol(forever);
+  void uploads.patrol(forever);
   void new LoginRenewer(world).patrol(forever);
   void sweeper.patrol(async () => loadConfig({ home }).config, forever);
   return {
@@ -192,6 +196,7 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
     jobFolders,
     serving,
     serviceFolders,
+    uploads,
     volumes,
     buckets,
     overview: new Overview(world, jobStore),

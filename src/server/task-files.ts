@@ -2,7 +2,6 @@
 // what they uploaded, before anything can open it.
 import { lstatSync } from "node:fs";
 import { takeSnapshot } from "../clusters/snapshot.ts";
-import { BucketPlanner } from "../clusters/task-buckets.ts";
 import type { ExecBody } from "../protocol/api.ts";
 import { failure } from "../protocol/failure.ts";
 import type { Work } from "../state/records.ts";
@@ -20,10 +19,6 @@ import type { Visit } from "./visit.ts";
 
 /** Nothing can exist below a device. */
 const NOWHERE = "/dev/null/not-uploaded";
-
-export function bucketPlanner({ world, caller }: Visit, signal?: AbortSignal): BucketPlanner {
-  return new BucketPlanner(world, { signal, isRemote: caller.isRemote });
-}
 
 /** For what only plans, and so needs no upload. */
 export function forPlanning({ caller }: Visit, task: Task): Task {
@@ -57,7 +52,11 @@ export function workOf({ caller, uploads }: Visit, task: Task, body: ExecBody, h
   };
   const origin = task.workdir && uploadOf(workdirSource(task.workdir));
   const isCheckout = task.workdir?.kind === "git";
-  const snapshot = { envs: isCheckout ? { ...origin?.envs } : {}, commit: origin?.commit ?? null, isCheckout };
+  const snapshot = {
+    envs: isCheckout ? { ...origin?.envs } : {},
+    commit: origin?.commit ?? null,
+    isCheckout,
+  };
   return { task: relocated(task, copyOf), git: {}, snapshot };
 }
 
@@ -67,7 +66,7 @@ export function execWorkOf(visit: Visit, task: Task, body: ExecBody): Work {
 }
 
 /** Uploads never change, so only the files of the server's own machine are copied. */
-export async function frozen(
+export async function freeze(
   { home }: Visit,
   work: Work,
   folder: string,
@@ -84,7 +83,8 @@ function relocated(task: Task, copyOf: (source: Source) => string): Task {
     const [path] = paths;
     if (path === undefined) return mount;
     const uploadedFrom = sources.map(({ source }) => source);
-    const place = mount.source?.kind === "folder" ? { kind: "folder" as const, path } : { kind: "paths" as const, paths };
+    const place =
+      mount.source?.kind === "folder" ? { kind: "folder" as const, path } : { kind: "paths" as const, paths };
     return { ...mount, source: { ...place, uploadedFrom } };
   };
   return {

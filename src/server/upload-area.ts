@@ -70,7 +70,7 @@ export class UploadArea {
   }
 
   /** `accept` is not called if the upload is refused outright. */
-  async receive(id: string, accept: () => Duplex): Promise<void> {
+  async receive(id: string, accept: () => Promise<Duplex>): Promise<void> {
     if (this.#connections >= MAX_AT_ONCE) {
       throw failure("conflict", `You have ${MAX_AT_ONCE} uploads under way, which is the most at once.`, {
         code: "too_many_uploads",
@@ -80,7 +80,7 @@ export class UploadArea {
     let isMine = false;
     this.#connections++;
     try {
-      await receiveUpload(accept(), async () => {
+      await receiveUpload(await accept(), async () => {
         await this.#turns.run(async () => {
           await this.#measure();
           if (this.#arriving.has(id) || existsSync(this.#path(id)))
@@ -142,7 +142,8 @@ export class UploadArea {
         for (const upload of this.#list().toReversed()) if (!fits()) await this.#removeIfUnused(upload);
       });
     }
-    if (!fits()) throw this.#noRoom("With those that are in use, these files exceed", `${IN_USE} ${LEAVE_OUT}`);
+    if (!fits())
+      throw this.#noRoom("With those that are in use, these files exceed", `${IN_USE} ${LEAVE_OUT}`);
     this.#usedBytes += bytes;
   }
 

@@ -157,7 +157,7 @@ export interface Work {
   git: { token?: string; sshKeyPath?: string };
   buckets?: BucketMount[];
   /** Set when the task's sources are copies that the ignore rules have been through, with where they came from. */
-  snapshot?: { envs: Record<string, string>; commit: string | null };
+  snapshot?: { envs: Record<string, string>; commit: string | null; isCheckout?: boolean };
 }
 
 /** What makes a launch one attempt of a managed job, or a replica of a service. */

@@ -87,7 +87,7 @@ export function bucketUse({ store, name, account }: Bucket, canWrite: boolean): 
 
 /** Throws if a local source is missing or of the wrong kind, so that no bucket is made for it. */
 export function checkSource(source: LocalSource): void {
-  rootsOf(source);
+  if (!source.uploadedFrom) rootsOf(source);
 }
 
 export class Storage {

@@ -17,6 +17,8 @@ export interface SendOptions {
   ignoreRules: boolean;
   /** Absolute paths of files and folders to leave out. */
   exclude?: string[];
+  /** The user has heard about the original's size, and does not know this path. */
+  isCopy?: boolean;
   /** Remove what earlier pruning syncs sent to this destination and this one does not. */
   prune?: boolean;
   /** `bytes` includes files found unchanged. `totalBytes` grows until the whole source is listed. */
@@ -191,7 +193,7 @@ class Sender {
     const { totalBytes, warnings } = this.result;
     const untold = this.warningCount - MAX_WARNINGS;
     if (untold > 0) warnings.push(`Files that were also skipped or changed: ${untold}.`);
-    if (totalBytes >= LARGE_SOURCE_BYTES) {
+    if (totalBytes >= LARGE_SOURCE_BYTES && !this.options.isCopy) {
       const size = `${JSON.stringify(this.options.source)} holds ${Math.round(totalBytes / 2 ** 20)} MB`;
       const advice = this.options.ignoreRules ? " List what the task does not need in .skyignore." : "";
       warnings.push(`${size}, which can be slow to copy.${advice}`);

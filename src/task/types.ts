@@ -133,7 +133,11 @@ export const STORAGE_PRESETS = [
 
 /** Local paths are absolute. A folder's contents go to the bucket's root; `paths` keep their base names. */
 export type StorageSource =
-  { kind: "url"; url: string } | { kind: "folder"; path: string } | { kind: "paths"; paths: string[] };
+  | { kind: "url"; url: string }
+  | (({ kind: "folder"; path: string } | { kind: "paths"; paths: string[] }) & {
+      /** Set if the paths are a remote user's uploads, which have been checked and been through the ignore rules. */
+      uploadedFrom?: string[];
+    });
 
 export interface StorageMount extends Pick<FileMount, "destination" | "writtenAs"> {
   /** The bucket to create or reuse. Null when `source` is a URL, or in a template, which a launch must refuse. */

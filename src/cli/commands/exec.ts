@@ -3,6 +3,7 @@ import { usageError } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
 import { type RunFlags, runTask } from "../run-task.ts";
 import { type TaskFlags, taskBody } from "../submission.ts";
+import { showingUploads } from "../uploading.ts";
 
 interface ExecFlags extends TaskFlags, RunFlags {
   cluster?: string;
@@ -13,5 +14,6 @@ export async function exec(ui: Ui, args: string[], flags: ExecFlags): Promise<nu
   if (!cluster || words.join("") === "") throw usageError("Give a cluster, and a task file or a command.");
   const body = await taskBody(ui, words, flags);
   const aloft = connect();
-  return runTask(ui, aloft, await aloft.submit("exec", cluster, body), flags);
+  const accepted = await showingUploads(ui, (shown) => aloft.submit("exec", cluster, body, shown));
+  return runTask(ui, aloft, accepted, flags);
 }

@@ -11,6 +11,7 @@ import { confirm, queryFileLikeName } from "../prompt.ts";
 import { type RunFlags, runTask } from "../run-task.ts";
 import { findClusters } from "../selection.ts";
 import { type TaskFlags, taskBody } from "../submission.ts";
+import { showingUploads } from "../uploading.ts";
 
 interface LaunchFlags extends TaskFlags, RunFlags {
   cluster?: string;
@@ -47,7 +48,9 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
   if (question && !flags.yes) await confirm(ui, `${question}${creating(preview)} Proceed?`);
 
   const options = { retry_until_up: flags.retryUntilUp, no_setup: !flags.setup, fast: flags.fast };
-  const accepted = await aloft.submit("launch", name, { ...body, ...options });
+  const accepted = await showingUploads(ui, (shown) =>
+    aloft.submit("launch", name, { ...body, ...options }, shown),
+  );
   ui.print(`Cluster name: ${name}`);
   return runTask(ui, aloft, accepted, flags, () => clusterHints(ui, aloft, name));
 }

@@ -3,6 +3,7 @@ import { randomBytes } from "node:crypto";
 import { statSync } from "node:fs";
 import { ifExists } from "../../base/errors.ts";
 import { plural } from "../../base/words.ts";
+import type { UploadOptions } from "../../client/uploads.ts";
 import { AloftError } from "../../protocol/failure.ts";
 import type { AcceptedService, ServicePreview, UpdateMode } from "../../protocol/services.ts";
 import { detachable } from "../attach.ts";
@@ -12,6 +13,9 @@ import { creating, planLines, priceRange } from "../output/plan.ts";
 import type { Ui } from "../output/ui.ts";
 import { confirm, queryFileLikeName } from "../prompt.ts";
 import { type TaskFlags, taskBody } from "../submission.ts";
+import { showingUploads } from "../uploading.ts";
+
+const COPYING = "Copying files";
 
 interface ServeFlags extends TaskFlags {
   serviceName?: string;
@@ -23,23 +27,27 @@ export async function up(ui: Ui, [file = ""]: string[], flags: ServeFlags): Prom
   const name = flags.serviceName ?? `sky-service-${randomBytes(2).toString("hex")}`;
   await queryFileLikeName(ui, name, "service", flags);
   const body = await agreedBody(ui, { name, kind: "up", file }, flags);
-  const accepted = await submit(ui, name, () => connect().services.up(name, body));
+  const accepted = await submit(ui, name, (shown) => connect().services.up(name, body, shown));
   return report(ui, accepted, [`Service name: ${name}`, `Endpoint URL: ${accepted.endpoint ?? "-"}`]);
 }
 
 export async function update(ui: Ui, [name = "", file = ""]: string[], flags: ServeFlags): Promise<number> {
   const body = await agreedBody(ui, { name, kind: "update", file }, flags);
-  const accepted = await submit(ui, name, () =>
-    connect().services.update(name, { ...body, mode: flags.mode }),
+  const accepted = await submit(ui, name, (shown) =>
+    connect().services.update(name, { ...body, mode: flags.mode }, shown),
   );
   return report(ui, accepted, [`Service ${name} is updating to version ${accepted.version}.`]);
 }
 
 /** Ctrl-C may come too late to stop it, and before a name that was made up has been printed. */
-function submit(ui: Ui, name: string, send: () => Promise<AcceptedService>): Promise<AcceptedService> {
+function submit(
+  ui: Ui,
+  name: string,
+  send: (shown: UploadOptions) => Promise<AcceptedService>,
+): Promise<AcceptedService> {
   const message = `Interrupted. If its files were already copied, service ${name} goes ahead with them.`;
   const hints = { "See whether it does": `aloft serve status ${name}` };
-  return detachable(ui, message, hints, () => ui.progress.during("Copying files", send()));
+  return detachable(ui, message, hints, () => ui.progress.during(COPYING, showingUploads(ui, send, COPYING)));
 }
 
 async function agreedBody(

@@ -13,6 +13,7 @@ import { spendRoutes } from "./spend.ts";
 import { spendingRoutes } from "./spending.ts";
 import { tunnelRoutes } from "./ssh-tunnel.ts";
 import { storageRoutes } from "./storage.ts";
+import { uploadRoutes } from "./uploads.ts";
 import { volumeRoutes } from "./volumes.ts";
 
 /** Every route of the API. Where two paths could match, the earlier one does. */
@@ -31,5 +32,6 @@ export const ROUTES: Route[] = [
   ...spendRoutes,
   ...spendingRoutes,
   ...storageRoutes,
+  ...uploadRoutes,
   ...volumeRoutes,
 ];

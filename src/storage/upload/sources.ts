@@ -19,6 +19,8 @@ export interface Root {
   path: string;
   /** A file's key, or what the keys of a folder's files start with. */
   prefix: string;
+  /** For a remote user's upload, the byte path on their machine. */
+  origin?: string;
 }
 
 export interface SourceFile {
@@ -40,25 +42,33 @@ const realPath = (path: string) => ifExists(() => realpathSync.native(path, "lat
 /** Throws if the source cannot be uploaded. A link that the user names is followed. */
 export function rootsOf(source: LocalSource, under = ""): Root[] {
   const base = under ? `${under}/` : "";
-  return (source.kind === "folder" ? [source.path] : source.paths).map((typed) => {
-    const path = realPath(typed);
+  return (source.kind === "folder" ? [source.path] : source.paths).map((given, index) => {
+    const path = realPath(given);
+    const typed = source.uploadedFrom?.[index] ?? given;
+    const origin = source.uploadedFrom && toBytePath(typed);
     const invalid = (problem: string, next: string) =>
       failure("invalid_request", `The storage's source ${JSON.stringify(typed)} ${problem}.`, { next });
     if (path === undefined) throw invalid("does not exist", "Check the path.");
     const stats = statSync(onDisk(path));
     if (source.kind === "folder") {
-      if (stats.isDirectory()) return { path, prefix: base };
+      if (stats.isDirectory()) return { path, origin, prefix: base };
       throw invalid("is not a folder", "Give a single file in a list: `source: [PATH]`.");
     }
     if (!stats.isDirectory() && !stats.isFile()) throw invalid("is no file or folder", "Leave it out.");
-    return { path, prefix: base + basename(typed) + (stats.isDirectory() ? "/" : "") };
+    return { path, origin, prefix: base + basename(typed) + (stats.isDirectory() ? "/" : "") };
   });
 }
 
 export async function* filesOf(root: Root, rules: ListingRules): AsyncIterable<SourceFile> {
   // A repository's own folder may hold logins, and its files cannot be updated one by one.
   const excluded = new Set([`${root.path}/.git`, realPath(rules.home) ?? ""]);
-  const walk = new Walk({ root: root.path, excluded, ignoreRules: true, warn: rules.warn });
+  // An upload's rule files may be links, which lead to the server's own files.
+  const walk = new Walk({
+    root: root.path,
+    excluded,
+    ignoreRules: root.origin === undefined,
+    warn: rules.warn,
+  });
   const pace = new Pace();
   const prefix = toBytePath(root.prefix);
   try {
@@ -66,11 +76,12 @@ export async function* filesOf(root: Root, rules: ListingRules): AsyncIterable<S
       await pace.rest();
       rules.signal.throwIfAborted();
       for (const { kind, path, size } of walk.nextBatch(pace)) {
+        const named = (root.origin ?? root.path) + path.slice(root.path.length);
         if (kind === KIND.link)
-          rules.warn(`Skipped the link ${shown(path)}, since a bucket holds only files.`);
+          rules.warn(`Skipped the link ${shown(named)}, since a bucket holds only files.`);
         if (kind !== KIND.file) continue;
         const relative = path.slice(root.path.length).replace(/^\//, "");
-        yield { path, size, key: checkedKey(prefix + relative, path, rules.forbiddenKeys) };
+        yield { path, size, key: checkedKey(prefix + relative, named, rules.forbiddenKeys) };
       }
     }
   } finally {
