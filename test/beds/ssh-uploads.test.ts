@@ -72,7 +72,7 @@ test("launch, exec and a git workdir get the user's files, and then only their c
   git(repository, "init", "-qb", "trunk");
   commit(repository, { "old.txt": "" });
   const fromGit = ["exec", "c", "--git-url", `file://${repository}`, 'echo "on $GIT_BRANCH"; ls *.txt'];
-  expect((await ann.ok(fromGit)).stdout).toMatch(/on trunk[^]*old\.txt/);
+  expect((await ann.ok(fromGit)).stdout).toMatch(/on trunk.*old\.txt/s);
   rmSync(join(repository, "old.txt"));
   const head = commit(repository, { "new.txt": "new" });
   expect((await ann.ok(fromGit)).stdout.match(/\w+\.txt/g)).toEqual(["new.txt"]);
