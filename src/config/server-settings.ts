@@ -18,9 +18,12 @@ export const serverSettingsSchema = section({
 
   limits: section({
     requests_per_second: positiveNumber,
+    open_requests: integer(1),
+    body_mb: positiveNumber,
     upload_gb: positiveNumber,
   }),
 
+  audit_days: integer(1),
   allowed_webhooks: listOf(url),
   shared_volumes: listOf(word),
 

@@ -58,6 +58,6 @@ export interface AuditEntry {
   status: number;
   /** `ok`, or the failure's code or class. */
   outcome: string;
-  /** How many refusals this one entry stands for, when there were too many to record each. */
+  /** Above 1, this is the first of so many refusals in a minute, which were too many to list. */
   count: number;
 }

@@ -1,10 +1,11 @@
 import { Hono } from "hono";
-import { bodyLimit } from "hono/body-limit";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
 import * as z from "zod";
 import { BUILD, isNewer } from "../base/build.ts";
 import { BUILD_HEADER, SSH_AGENT_HEADER } from "../protocol/api.ts";
 import { type Failure, type FailureClass, failure, toFailure } from "../protocol/failure.ts";
+import { arrivalOf } from "./access/arrival.ts";
+import { auditCalls } from "./access/audit-calls.ts";
 import { Gate } from "./access/gate.ts";
 import { type ApiEnv, dispatch } from "./dispatch.ts";
 import { log } from "./log.ts";
@@ -12,9 +13,6 @@ import { observeRequests } from "./observe.ts";
 import { greetRemoteClient } from "./remote-clients.ts";
 import { ROUTES } from "./routes/index.ts";
 import type { Services } from "./services.ts";
-
-/** Room for a task file and settings at their own limits, spelled as JSON. */
-const MAX_BODY_BYTES = 64 * 2 ** 20;
 
 const HTTP_STATUSES: Partial<Record<FailureClass, ContentfulStatusCode>> = {
   invalid_request: 400,
@@ -46,6 +44,7 @@ export function createApp(services: Services, shutDown: (reason: string) => void
   const app = new Hono<ApiEnv>();
   app.use(observeRequests(ROUTES));
 
+  app.use(auditCalls(services));
   const gate = new Gate(services);
   app.use(async (c, next) => {
     gate.admit(c);
@@ -65,13 +64,6 @@ export function createApp(services: Services, shutDown: (reason: string) => void
     if (sshAgent) process.env.SSH_AUTH_SOCK = decodeURIComponent(sshAgent);
     await next();
   });
-  const tooLarge = () => {
-    throw failure(
-      "invalid_request",
-      `The request is larger than the limit of ${MAX_BODY_BYTES / 2 ** 20} MB.`,
-    );
-  };
-  app.post("*", bodyLimit({ maxSize: MAX_BODY_BYTES, onError: tooLarge }));
 
   for (const route of ROUTES) app.on(route.method, `/api${route.path}`, (c) => dispatch(route, c));
 
@@ -85,9 +77,18 @@ export function createApp(services: Services, shutDown: (reason: string) => void
   app.onError((error, c) => {
     const refusal = toFailure(error);
     if (refusal.class === "internal") log(`${c.req.method} ${c.req.path}:`, error);
-    return c.json({ error: refusal }, httpStatusOf(refusal));
+    if (refusal.code === "unauthenticated") c.header("www-authenticate", "Bearer");
+    const told = arrivalOf(c.env.incoming).isRemote ? withoutInternals(refusal) : refusal;
+    return c.json({ error: told }, httpStatusOf(refusal));
   });
   return app;
+}
+
+/** The text of an error that nobody foresaw may quote anything, such as a credential. */
+export function withoutInternals(refusal: Failure): Failure {
+  if (refusal.class !== "internal") return refusal;
+  const next = "An admin can find it with `aloft api logs --server-logs --no-follow`.";
+  return { class: "internal", message: refusal.message, next };
 }
 
 function clientBuild(header: string | undefined) {

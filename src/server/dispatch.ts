@@ -4,31 +4,37 @@ import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Context } from "hono";
 import { isAtLeast } from "../protocol/roles.ts";
 import { assertWithinBudget } from "./budgets.ts";
-import { checked, readBody } from "./input.ts";
+import { checked } from "./input.ts";
+import { bodyLimitOf, readJson } from "./request-body.ts";
 import { whenClientLeaves } from "./responses.ts";
 import type { Route } from "./route.ts";
-import { type Caller, forbidden, type Visit } from "./visit.ts";
+import { type Caller, forbidden, NOBODY, unauthenticated, type Visit } from "./visit.ts";
 
 export interface ApiEnv {
   Bindings: HttpBindings;
-  Variables: { visit: Visit };
+  /** Each is set once the call has got that far. */
+  Variables: { visit: Visit; route?: Route; body?: unknown; result?: unknown };
 }
 
 export async function dispatch(route: Route, c: Context<ApiEnv>): Promise<Response> {
   const { visit } = c.var;
   const { incoming, outgoing } = c.env;
-  assertAccess(route, visit?.caller);
-  const body = route.body && (await readBody(c, route.body));
+  c.set("route", route);
+  assertAccess(route, visit.caller);
+  const signal = whenClientLeaves(outgoing);
+  const body = route.body && checked(route.body, await readJson(incoming, bodyLimitOf(route, visit)));
+  c.set("body", body);
   if (route.spends) await assertWithinBudget(visit, body);
   const result = await route.handle({
     visit,
     params: c.req.param(),
     body,
     query: route.query && checked(route.query, c.req.queries()),
-    signal: whenClientLeaves(outgoing),
+    signal,
     incoming,
     outgoing,
   });
+  c.set("result", result);
   const { reply } = route;
   if (typeof reply === "string" || !("json" in reply)) return RESPONSE_ALREADY_SENT;
   return c.json(result, reply.status ?? (outgoing.statusCode as 200 | 503));
@@ -36,6 +42,7 @@ export async function dispatch(route: Route, c: Context<ApiEnv>): Promise<Respon
 
 function assertAccess({ access }: Route, caller: Caller): void {
   if (access === "public") return;
+  if (caller === NOBODY) throw unauthenticated("This server needs a token.");
   if (access === "socket") {
     if (caller.isRemote) throw forbidden("This can be done only on the server's own machine.");
   } else if (!isAtLeast(caller.role, access)) {

@@ -1,7 +1,6 @@
 // Checks what clients send. An unknown key is refused, as ignoring it would ignore what its sender meant.
 
 import { isAbsolute } from "node:path";
-import type { Context } from "hono";
 import * as z from "zod";
 import { jobOfRequest } from "../jobs/names.ts";
 import type { CancelBody, PreviewBody, RequestBodies } from "../protocol/api.ts";
@@ -153,13 +152,6 @@ export const query = {
   flag: last.pipe(z.stringbool()).optional(),
   count: last.transform(Number).pipe(z.int().min(0)).optional(),
 };
-
-export async function readBody<T>(c: Context, schema: z.ZodType<T>): Promise<T> {
-  const body = await c.req.json().catch(() => {
-    throw failure("invalid_request", "The request's body is not JSON.");
-  });
-  return checked(schema, body);
-}
 
 export function checked<T>(schema: z.ZodType<T>, input: unknown): T {
   const result = schema.safeParse(input);

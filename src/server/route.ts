@@ -48,6 +48,10 @@ export interface Route<
   access: "public" | Role | "socket";
   /** It leads to new machines, and so is refused once the caller's budget is spent. */
   spends?: boolean;
+  /** A POST that only reads, or that is one of many parts of a change, stays out of the audit log. */
+  isQuiet?: true;
+  /** For a `body` that may be larger than the server's usual limit. */
+  maxBodyBytes?: number;
   body?: z.ZodType<Body>;
   query?: z.ZodType<Query>;
   reply: Declared;

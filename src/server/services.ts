@@ -42,6 +42,7 @@ import { Store } from "../state/store.ts";
 import { Storage } from "../storage/storage.ts";
 import { Volumes } from "../volumes/volumes.ts";
 import { Accounts } from "./access/accounts.ts";
+import { AuditLog } from "./access/audit-log.ts";
 import { Budgets } from "./budgets.ts";
 import { log, openLog } from "./log.ts";
 import { countChange, recoveries } from "./metrics.ts";
@@ -63,6 +64,7 @@ export interface Services {
   replica?: ReplicaInfo;
   accounts: Accounts;
   budgets: Budgets;
+  audit: AuditLog;
   /** Where a browser reaches this server, with no `/` at the end. One that is not deployed opens a loopback port. */
   baseUrl(): Promise<string>;
   world: World;
@@ -184,6 +186,7 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
     owner: accounts.owner,
     accounts,
     budgets,
+    audit: new AuditLog(new AccountStore(database), systemClock, settings.audit_days),
     baseUrl,
     settings,
     database,

@@ -8,6 +8,9 @@ import { failure } from "../protocol/failure.ts";
 
 const UPGRADED = `HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: ${TUNNEL_PROTOCOL}\r\n\r\n`;
 
+/** An event of the call's response. */
+export const TUNNEL_OPENED = "tunnelOpened";
+
 interface Exchange {
   incoming: IncomingMessage;
   outgoing: ServerResponse;
@@ -56,5 +59,6 @@ export async function acceptTunnel({ incoming, outgoing }: Exchange): Promise<Du
   if (!webSockets) socket.write(UPGRADED);
   const tunnel = webSockets ? webSockets.acceptWebSocket(incoming, socket) : socket;
   if (!tunnel || tunnel.destroyed) throw failure("cancelled", "The client has gone.");
+  outgoing.emit(TUNNEL_OPENED);
   return tunnel.on("error", ignore);
 }

@@ -89,7 +89,14 @@ export class AccountStore {
     return (await query.execute()).map((row) => ({ id: row.id, ...parse<AuditRecord>(row) }));
   }
 
-  async pruneAudit(before: number): Promise<void> {
+  async pruneAudit(before: number, maxAnonymous: number): Promise<void> {
     await this.#db.deleteFrom("audit").where("at", "<", before).execute();
+    const anonymous = this.#db.selectFrom("audit").select("id").where("user_name", "is", null);
+    const newestSurplus = anonymous.orderBy("id", "desc").limit(1).offset(maxAnonymous);
+    await this.#db
+      .deleteFrom("audit")
+      .where("user_name", "is", null)
+      .where("id", "<=", newestSurplus)
+      .execute();
   }
 }

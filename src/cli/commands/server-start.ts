@@ -10,7 +10,7 @@ import {
   writeDeployment,
 } from "../../protocol/deployment.ts";
 import { AloftError, failure } from "../../protocol/failure.ts";
-import { connect, serverFile } from "../connect.ts";
+import { connectLocal, serverFile } from "../connect.ts";
 import { EXIT } from "../exit-codes.ts";
 import { runInForeground } from "../foreground.ts";
 import type { Ui } from "../output/ui.ts";
@@ -19,7 +19,6 @@ import { describe, runningServer } from "./server.ts";
 type Wanted = Deployment["wanted"];
 
 export async function start(ui: Ui, _args: string[], flags: Wanted & { foreground?: boolean }) {
-  process.env.ALOFT_ENDPOINT = "local";
   const home = aloftHome();
   const wanted = wantedBy(flags);
   const before = await runningServer();
@@ -28,7 +27,7 @@ export async function start(ui: Ui, _args: string[], flags: Wanted & { foregroun
     return startInForeground(home, wanted);
   }
   if (wanted) await deploy(home, wanted, before !== undefined);
-  const server = await connect().info();
+  const server = await connectLocal().info();
   const deployment = readDeployment(home);
   if (deployment?.failure) throw new AloftError(deployment.failure);
   const bound = deployment?.bound;
@@ -71,7 +70,7 @@ async function deploy(home: string, wanted: Wanted, isRunning: boolean): Promise
   writeDeployment(home, { wanted, bound: present?.bound });
   try {
     await stopLocalServer(home);
-    await connect().info();
+    await connectLocal().info();
     const cause = readDeployment(home)?.failure;
     if (cause) throw new AloftError(cause);
   } catch (error) {

@@ -68,6 +68,7 @@ export const clusterRoutes = [
     path: "/clusters/:name/preview",
     summary: "Say what a launch would do",
     access: "user",
+    isQuiet: true,
     spends: true,
     body: previewBody,
     reply: { json: "LaunchPreview" },

@@ -1,5 +1,6 @@
 import type { Route } from "../route.ts";
 import { accountRoutes } from "./accounts.ts";
+import { auditRoutes } from "./audit.ts";
 import { clusterRoutes } from "./clusters.ts";
 import { infraRoutes } from "./infra.ts";
 import { jobRoutes } from "./jobs.ts";
@@ -19,6 +20,7 @@ import { volumeRoutes } from "./volumes.ts";
 /** Every route of the API. Where two paths could match, the earlier one does. */
 export const ROUTES: Route[] = [
   ...accountRoutes,
+  ...auditRoutes,
   ...infraRoutes,
   ...operationRoutes,
   ...planningRoutes,

@@ -42,6 +42,7 @@ export const infraRoutes = [
     path: "/check",
     summary: "Check which infrastructure the server can use",
     access: "viewer",
+    isQuiet: true,
     body: checkBody,
     reply: { json: "CheckReport" },
     async handle({ visit, body }) {

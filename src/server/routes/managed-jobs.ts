@@ -142,6 +142,7 @@ export const managedJobRoutes = [
     path: "/jobs/preview",
     summary: "Say what submitting a managed job would do",
     access: "user",
+    isQuiet: true,
     spends: true,
     body: previewBody,
     reply: { json: "JobPreview" },
