@@ -1,6 +1,6 @@
 // Tokens, roles, limits and the audit log, against a deployed server.
 import { once } from "node:events";
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, lstatSync } from "node:fs";
 import { request } from "node:http";
 import { connect } from "node:net";
 import { join } from "node:path";
@@ -23,7 +23,7 @@ const bearer = (token) => ({ authorization: `Bearer ${token}` });
 
 function filesUnder(folder) {
   const paths = readdirSync(folder, { recursive: true }).map((name) => join(folder, String(name)));
-  return paths.filter((path) => statSync(path).isFile());
+  return paths.filter((path) => lstatSync(path).isFile());
 }
 
 test("nothing but health is answered without a token, however it is asked", async () => {

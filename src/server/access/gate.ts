@@ -9,7 +9,7 @@ import { arrivalOf } from "./arrival.ts";
 import { RateLimit } from "./rate-limit.ts";
 
 /** All that needs no token. The router sees the same path, so no spelling can be open here and another route there. */
-const OPEN_PATHS = /^\/(api\/health|dashboard(\/.*)?|favicon\.ico)?$/;
+const OPEN_PATHS = /^\/(api\/health|dashboard(\/[\w-][\w.-]*)*\/?|favicon\.ico)?$/;
 const SESSIONS_PATH = "/api/sessions";
 
 const DEFAULT_REQUESTS_PER_SECOND = 200;
