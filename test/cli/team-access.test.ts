@@ -1,6 +1,6 @@
 // Tokens, roles, limits and the audit log, against a deployed server.
 import { once } from "node:events";
-import { readdirSync, readFileSync, lstatSync } from "node:fs";
+import { lstatSync, readdirSync, readFileSync } from "node:fs";
 import { request } from "node:http";
 import { connect } from "node:net";
 import { join } from "node:path";
@@ -117,7 +117,16 @@ test("a stream ends with the right to it, and the audit log tells who did what",
   const { url, call, ok, user, adminToken, server } = await team(installation(), {
     settings: "limits: {open_requests: 3}",
   });
-  await server.ok(["launch", "-ydc", "c", "--infra", "local", "--secret", "KEY=planted", "sleep 600"]);
+  await server.ok([
+    "launch",
+    "-ydc",
+    "c",
+    "--infra",
+    "local",
+    "--secret",
+    "KEY=planted",
+    "echo hi; sleep 600",
+  ]);
   const follow = (token) => begin(url, "GET", "/api/clusters/c/jobs/1/log?follow=true", bearer(token));
   const [ana, bob, cy, dee] = [await user("ana"), await user("bob"), await user("cy"), await user("dee")];
   const kept = await follow(dee.token);
