@@ -65,7 +65,7 @@ test("what is not built is refused by name", async () => {
     ["jobs launch --pool x task.yaml", "aloft jobs launch --pool"],
     ["gpus label --help", "aloft gpus label"],
     ["api login -e x", "aloft api login"],
-    ["api start --port=1", "--port"],
+    ["api start --enable-basic-auth", "--enable-basic-auth"],
     ["launch -y --clone old", "--clone"],
     ["launch -y -w team", "--workspace team"],
     ["launch -y recipes:train", "recipes:"],
