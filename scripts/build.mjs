@@ -61,7 +61,7 @@ function fingerprintSources() {
   const sources = readdirSync(join(root, "src"), { recursive: true })
     .filter((name) => name.endsWith(".ts"))
     .map((name) => join("src", name));
-  for (const name of [...sources.sort(), "package.json", "scripts/build.mjs"]) {
+  for (const name of [...sources.sort(), "package.json", "docs/openapi.json", "scripts/build.mjs"]) {
     hash.update(name).update(readFileSync(join(root, name)));
   }
   return hash.digest("hex").slice(0, 12);
@@ -128,5 +128,6 @@ if (!isCurrent) {
   mkdirSync(dist, { recursive: true });
   for (const file of outputFiles) replace(file.path.slice(dist.length + 1), file.contents);
   replace("third-party-licences.md", licencesOf(Object.keys(metafile.inputs)));
+  replace("openapi.json", readFileSync(join(root, "docs/openapi.json")));
   replace("build.json", JSON.stringify(stamp));
 }

@@ -3,8 +3,7 @@ import type { CancelResult, ExecBody, PlanRow, TimelineEvent } from "./api.ts";
 import type { Failure } from "./failure.ts";
 
 const UNFINISHED = ["PENDING", "STARTING", "RUNNING", "RECOVERING", "CANCELLING"] as const;
-export const MANAGED_JOB_STATUSES = [
-  ...UNFINISHED,
+const FINAL = [
   "SUCCEEDED",
   "CANCELLED",
   "FAILED",
@@ -13,7 +12,8 @@ export const MANAGED_JOB_STATUSES = [
   "FAILED_NO_RESOURCE",
   "FAILED_CONTROLLER",
 ] as const;
-export type ManagedJobStatus = (typeof MANAGED_JOB_STATUSES)[number];
+export const MANAGED_JOB_STATUSES = [...UNFINISHED, ...FINAL] as const;
+export type ManagedJobStatus = (typeof UNFINISHED)[number] | (typeof FINAL)[number];
 
 export function isFinal(status: ManagedJobStatus): boolean {
   return !UNFINISHED.some((unfinished) => unfinished === status);

@@ -32,6 +32,7 @@ const variables = z
       Object.values(value).every((item) => typeof item === "string"),
     "expected a map of strings",
   )
+  .meta({ type: "object", additionalProperties: { type: "string" } })
   .optional();
 
 const overrides = z.strictObject({
@@ -145,7 +146,10 @@ export const cancelBody: z.ZodType<CancelBody> = z.strictObject({
 });
 
 /** Query parameters arrive as lists of text. */
-const last = z.array(z.string()).transform((values) => values.at(-1) ?? "");
+const last = z
+  .array(z.string())
+  .transform((values) => values.at(-1) ?? "")
+  .pipe(z.string());
 export const query = {
   list: z.array(z.string()).default([]),
   text: last.optional(),

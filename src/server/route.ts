@@ -22,14 +22,13 @@ export interface Call<Path, Body, Query> {
   outgoing: ServerResponse;
 }
 
-/** `json` and `lines` name a type that a file in `protocol/` exports, with `[]` after it for a list. */
-export type Reply = { json: string; status?: 202 } | { lines: string } | "bytes" | "text" | "tunnel";
+type ReplyName = keyof Replies | `${keyof Replies}[]`;
 
-type Named<Name> = Name extends `${infer Item}[]`
-  ? Named<Item>[]
-  : Name extends keyof Replies
-    ? Replies[Name]
-    : unknown;
+/** `json` and `lines` name one of `Replies`, with `[]` after it for a list. A `document` is JSON of no such type. */
+export type Reply =
+  { json: ReplyName; status?: 202 } | { lines: keyof Replies } | "bytes" | "text" | "document" | "tunnel";
+
+type Named<Name> = Name extends `${infer Item}[]` ? Named<Item>[] : Replies[Name & keyof Replies];
 type Result<Declared> = Declared extends { json: infer Name } ? Named<Name> : unknown;
 
 export interface Route<

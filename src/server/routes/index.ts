@@ -6,6 +6,7 @@ import { infraRoutes } from "./infra.ts";
 import { jobRoutes } from "./jobs.ts";
 import { managedJobRoutes } from "./managed-jobs.ts";
 import { networkRoutes } from "./network.ts";
+import { openApiRoutes } from "./openapi.ts";
 import { operationRoutes } from "./operations.ts";
 import { planningRoutes } from "./planning.ts";
 import { requestRoutes } from "./requests.ts";
@@ -22,6 +23,7 @@ export const ROUTES: Route[] = [
   ...accountRoutes,
   ...auditRoutes,
   ...infraRoutes,
+  ...openApiRoutes,
   ...operationRoutes,
   ...planningRoutes,
   ...clusterRoutes,

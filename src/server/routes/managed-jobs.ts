@@ -28,7 +28,8 @@ const LONG_POLL_MS = 20_000;
 const wholeNumber = z
   .string()
   .regex(/^\d{1,15}$/, "expected a whole number")
-  .transform(Number);
+  .transform(Number)
+  .pipe(z.int().min(0));
 const time = query.text.pipe(z.coerce.number<string>().optional());
 
 const launchBody: z.ZodType<JobLaunchBody> = z.strictObject({

@@ -5,7 +5,7 @@ import { acceptTunnel } from "../tunnels.ts";
 
 export const uploadRoutes = [
   route({
-    id: "upload",
+    id: "openUpload",
     method: "GET",
     path: "/uploads/:id",
     summary: "Open a tunnel that takes a file or folder, for a task to name in its `uploads`",
