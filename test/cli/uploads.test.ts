@@ -1,15 +1,16 @@
 // What a task's paths mean to a real server over TCP.
 import { randomUUID } from "node:crypto";
 import { existsSync, readdirSync } from "node:fs";
+import { connect, createServer } from "node:net";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { stringify } from "yaml";
 import { Aloft } from "../../src/client/aloft.ts";
 import { withUploads } from "../../src/client/uploads.ts";
 import { writeCertificate } from "../support/certificate.ts";
 import { scratch, writeFiles } from "../support/scratch.ts";
 import { team } from "../support/team.ts";
-import { failureOf, filesIn, git } from "../unit/sync/support.ts";
+import { failureOf, filesIn, git, snapshot } from "../unit/sync/support.ts";
 
 const SERVICE = { resources: { ports: 8080 }, service: { readiness_probe: "/", replicas: 1 } };
 const taskOf = (fields, cwd = "/") => ({
@@ -102,4 +103,48 @@ test("an upload is its user's alone, is bounded, and leaves out what must stay a
   const tooLarge = await failureOf(prepare(ann, { workdir: "." }));
   expect(tooLarge).toMatchObject({ code: "upload_limit", next: expect.stringContaining(".skyignore") });
   expect(readdirSync(join(server.home, "uploads"))).toHaveLength(1);
+});
+
+test("a client whose connection is cut goes on by itself, tells its progress, and can be aborted", async () => {
+  const { server, url, user } = await team();
+  const { token } = await user("ann");
+  const MB = 2 ** 20;
+  const project = scratch(Object.fromEntries([..."abcdefghijkl"].map((name) => [name, name.repeat(MB)])));
+  // No connection carries all twelve files.
+  const proxy = createServer((near) => {
+    const far = connect(Number(new URL(url).port), "127.0.0.1");
+    near.on("data", () => near.bytesRead > 10 * MB && near.destroy());
+    for (const [from, to] of [
+      [near, far],
+      [far, near],
+    ]) {
+      from
+        .on("error", () => {})
+        .on("close", () => to.end())
+        .pipe(to);
+    }
+  });
+  await new Promise((resolve) => proxy.listen(0, "127.0.0.1", resolve));
+  onTestFinished(() => void proxy.close());
+  const login = { endpoint: `http://127.0.0.1:${proxy.address().port}`, token };
+  const { connection } = new Aloft({ home: scratch(), login });
+  const body = { task: taskOf({ workdir: "." }, project) };
+  const upload = (options) =>
+    withUploads(connection, "exec", body, async (sent) => ({ sent, warnings: [] }), options);
+
+  const told = [];
+  const { sent } = await upload({ onProgress: (progress) => told.push(progress) });
+  expect(told.at(-1)).toMatchObject({
+    message: `Uploading ${project}`,
+    bytes: 12 * MB,
+    total_bytes: 12 * MB,
+  });
+  const area = join(server.home, "uploads", readdirSync(join(server.home, "uploads"))[0]);
+  const folder = join(area, sent.task.uploads[0].id);
+  const tree = readdirSync(folder).find((name) => name.startsWith("tree-"));
+  expect(snapshot(join(folder, tree))).toEqual(snapshot(project));
+
+  writeFiles(project, { a: "changed" });
+  const stop = new AbortController();
+  await expect(upload({ signal: stop.signal, onProgress: () => stop.abort() })).rejects.toThrow(/cancelled/);
 });
