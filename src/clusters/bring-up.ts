@@ -96,7 +96,7 @@ async function restart(turn: Turn, config: Config): Promise<void> {
   const place = placeLabel(turn.world.providers, allocation.offer);
   await turn.step(`Starting ${turn.name} on ${place}`, {
     cluster: { status: "INIT", owed: undo },
-    fleet: { config: { ...config, docker: turn.fleet.config.docker } },
+    fleet: { config: { ...config, docker: turn.fleet.config.docker, remote: turn.fleet.config.remote } },
   });
   try {
     await startMachines(turn);

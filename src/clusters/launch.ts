@@ -1,11 +1,13 @@
 // `launch`, `start`, `exec` and `autostop`. Each can be begun again from the top after a crash.
 import { isDeepStrictEqual } from "node:util";
+import type { Config } from "../config/load.ts";
 import { fitOnCluster, namesNoResources } from "../planner/fit.ts";
 import { AloftError, failure, isFailure } from "../protocol/failure.ts";
 import { hostsOf } from "../protocol/offer.ts";
 import type { ClusterRecord, Order } from "../state/records.ts";
 import { bringUp, inRounds, learnTrueStatus } from "./bring-up.ts";
 import { requireBuckets } from "./bucket-logins.ts";
+import { assertOpenTo, underOwnersLimits } from "./closed-clusters.ts";
 import { discardMachines, failureOf } from "./failover.ts";
 import { fillBuckets } from "./fill-buckets.ts";
 import { isNewsOfChange } from "./machines.ts";
@@ -22,8 +24,9 @@ type OrderOf<Kind> = Extract<Order, { kind: Kind }>;
 export async function launch(turn: Turn, stored: OrderOf<"launch">): Promise<void> {
   if (turn.request.submittedTo) return runTask(turn, stored, false);
   // Since a job that is now retried was submitted, its volumes may have been made anew.
-  const order = { ...stored, task: await bindVolumes(turn.world.store, stored.task) };
-  const { task, config } = order;
+  const task = await bindVolumes(turn.world.store, stored.task);
+  const config = settingsOn(turn, stored.config);
+  const order = { ...stored, task, config };
   if (turn.exists() && turn.cluster.managedJob !== order.managed?.job) throw nameIsTaken(turn.cluster);
   if (turn.exists() && turn.cluster.service !== order.managed?.service) throw nameIsTaken(turn.cluster);
   let areBucketsReady = false;
@@ -55,8 +58,16 @@ async function readyBuckets(turn: Turn, { buckets = [], config, managed }: Order
   if (turn.cluster.status !== "UP") await requireBuckets(turn, buckets, config);
 }
 
-export async function start(turn: Turn, order: OrderOf<"start">): Promise<void> {
+/** The cluster may have been made, by someone else, since the request was accepted. */
+function settingsOn(turn: Turn, config: Config): Config {
+  if (!turn.exists()) return config;
+  assertOpenTo(turn.world.providers, turn.cluster, config.remote);
+  return underOwnersLimits(config, turn.cluster);
+}
+
+export async function start(turn: Turn, stored: OrderOf<"start">): Promise<void> {
   refuseIfManaged(turn);
+  const order = { ...stored, config: settingsOn(turn, stored.config) };
   await inRounds(turn, order.retryUntilUp, async () => {
     await learnTrueStatus(turn);
     if (turn.cluster.status === "TERMINATING") throw beingRemoved(turn.cluster);
@@ -78,6 +89,7 @@ async function requireMountedBuckets(turn: Turn, { config }: OrderOf<"start">): 
 
 export async function exec(turn: Turn, order: OrderOf<"exec">): Promise<void> {
   if (turn.request.submittedTo) return runTask(turn, order, true);
+  assertOpenTo(turn.world.providers, turn.cluster, order.remote);
   await despiteStaleRecord(turn, async () => {
     await requireUp(turn);
     assertBucketsMounted(turn.cluster, order.task);

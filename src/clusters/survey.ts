@@ -1,5 +1,6 @@
 // Asks every provider that may serve a task what it offers, and ranks the answers.
 
+import { NOT_ON_SERVER } from "../config/confinement.ts";
 import { type Config, unhonouredKeys } from "../config/load.ts";
 import { type EgressRates, inputCost } from "../planner/egress.ts";
 import { type Option, rankOptions } from "../planner/rank.ts";
@@ -30,7 +31,13 @@ export function mustStop({ autostop }: Pick<Task, "autostop">): boolean {
   return autostop !== null && autostop !== "off" && !autostop.down;
 }
 
+/** Why no setting can turn it on. */
+export function whyClosed(config: Config, cloud: string): Failure | undefined {
+  return config.remote && cloud === "local" ? NOT_ON_SERVER : undefined;
+}
+
 export function isAllowed(config: Config, cloud: string): boolean {
+  if (whyClosed(config, cloud)) return false;
   return config.allowed_clouds?.some((allowed) => allowed.toLowerCase() === cloud) ?? true;
 }
 
@@ -55,6 +62,7 @@ export async function survey(
   const isOpen = pinned.some((wanted) => wanted.cloud === null);
   const { clouds: unnamed, notes } =
     priceOn || !isOpen ? { clouds: priceOn ?? [], notes: [] } : await defaultClouds(providers, config);
+  const nothing = config.remote ? NOTHING_ON_SERVER : NOTHING_ENABLED;
 
   const alternatives = await Promise.all(
     pinned.map(async (resources) => {
@@ -62,7 +70,7 @@ export async function survey(
       const searches = await Promise.all(
         clouds.map((cloud) => search({ providers, cloud, wanted: resources, needs, config, priceOn })),
       );
-      return { resources, searches: clouds.length > 0 ? searches : [refuse(NOTHING_ENABLED)] };
+      return { resources, searches: clouds.length > 0 ? searches : [refuse(nothing)] };
     }),
   );
   const searches = alternatives.flatMap((alternative) => alternative.searches);
@@ -102,6 +110,12 @@ const NOTHING_ENABLED: Failure = {
   next: "Run `aloft check`, and look at `allowed_clouds` in your config.",
 };
 
+const NOTHING_ON_SERVER: Failure = {
+  class: "infeasible",
+  message: `No infrastructure is enabled. ${NOT_ON_SERVER.message}`,
+  next: "Run `aloft check`, look at `allowed_clouds` in your config, or ask an admin to set some up on the server.",
+};
+
 const RARE_FIELDS = {
   image: "resources.image_id",
   disks: "resources.volumes",
@@ -122,6 +136,8 @@ interface Question {
 async function search(question: Question): Promise<OfferSearch> {
   const { providers, cloud, wanted, needs, config, priceOn } = question;
   const label = providers.displayName(cloud);
+  const closed = whyClosed(config, cloud);
+  if (closed) return refuse(closed);
   if (priceOn ? !priceOn.includes(cloud) : !isAllowed(config, cloud)) {
     const among = priceOn ? "`--clouds`" : "the `allowed_clouds` of your config";
     return refuse({ class: "infeasible", message: `${label} is not among ${among}.` });

@@ -13,6 +13,8 @@ import { openSettings } from "./settings-file.ts";
 export interface Layer {
   config: Config;
   warnings: string[];
+  /** As it was written, to blame a key on its line. */
+  tree: Node;
 }
 
 export type FileKind = "aloft" | "skypilot" | "trusted_project" | "untrusted_project";
@@ -100,5 +102,5 @@ function readLayer(root: Field, kind: FileKind): Layer {
   const config =
     read(configSchema, root, { keep, unknownKeys: kind === "aloft" ? "error" : "warning" }) ?? {};
   root.report.throwIfInvalid();
-  return { config, warnings: root.report.warnings };
+  return { config, warnings: root.report.warnings, tree: root.node ?? mapNode(FLAG, []) };
 }

@@ -35,17 +35,18 @@ export function loadConfig({ home, submission = {}, taskConfig }: ConfigRequest)
     dir === undefined ? undefined : { config: { catalog: { dir } }, warnings: [] },
     assignments && assignmentLayer(assignments),
   ].filter((layer) => layer !== undefined);
-  return {
-    // A copy, because the layers are cached.
-    config: structuredClone(
-      layers.reduce<Config>(
-        (merged, layer) =>
-          mergeSettings(merged, layer === task ? intoEachContext(layer.config, merged) : layer.config),
-        {},
-      ),
+  return { config: mergeLayers(layers, task), warnings: layers.flatMap((layer) => layer.warnings) };
+}
+
+/** A copy, because the layers are cached. `task` is the one among them that is a task's own. */
+export function mergeLayers(layers: { config: Config }[], task: { config: Config } | undefined): Config {
+  return structuredClone(
+    layers.reduce<Config>(
+      (merged, layer) =>
+        mergeSettings(merged, layer === task ? intoEachContext(layer.config, merged) : layer.config),
+      {},
     ),
-    warnings: layers.flatMap((layer) => layer.warnings),
-  };
+  );
 }
 
 /** A task cannot name contexts, and what it sets must hold over what the config sets for one. */

@@ -1,10 +1,11 @@
 // ALOFT_HOME/server.yaml. It is apart from the config, which clients add to and which is stored with each cluster.
 import type * as z from "zod";
 import { homeLayout } from "../base/home.ts";
-import { integer, listOf, pattern, positiveNumber, section, word } from "../task/document/forms.ts";
+import { choice, integer, listOf, pattern, positiveNumber, section, word } from "../task/document/forms.ts";
 import { read } from "../task/document/read.ts";
 import { Report } from "../task/problems.ts";
 import { readSourceFileIfExists } from "../task/text.ts";
+import { STORES } from "../task/types.ts";
 import { openSettings } from "./settings-file.ts";
 
 const url = pattern("an http:// or https:// URL", /^https?:\/\/[^\s/]\S*$/);
@@ -25,7 +26,10 @@ export const serverSettingsSchema = section({
 
   audit_days: integer(1),
   allowed_webhooks: listOf(url),
+  allowed_buckets: listOf(word),
+  allowed_service_hosts: listOf(word),
   shared_volumes: listOf(word),
+  shared_store_logins: listOf(choice(STORES)),
 
   database_url: word,
   lease_seconds: positiveNumber,

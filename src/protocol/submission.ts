@@ -95,6 +95,9 @@ export interface ConfigSubmission {
   user?: SourceText;
   /** `.sky.yaml` in the current folder, or the file named by SKYPILOT_PROJECT_CONFIG. `file` is absolute. */
   project?: SourceText;
+  /** For a remote server, which cannot see them: ALOFT_HOME/config.yaml, and whether `project` is trusted there. */
+  own?: SourceText;
+  trusts_project?: boolean;
   /** `--config FILE`. */
   file?: SourceText;
   /** Each `--config a.b=value`. */

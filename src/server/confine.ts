@@ -2,9 +2,9 @@
 // Each guard throws `forbidden`, and lets the private socket's caller through.
 import { assertOpenTo, powersIn } from "../clusters/closed-clusters.ts";
 import { type Config, loadConfig } from "../config/load.ts";
-import { isAllowedWebhook } from "../config/webhooks.ts";
+import { isAllowedWebhook } from "../config/remote/webhooks.ts";
 import type { JobSpec } from "../state/job-records.ts";
-import type { ClusterRecord } from "../state/records.ts";
+import type { ClusterRecord, Work } from "../state/records.ts";
 import type { ServiceRecord } from "../state/service-records.ts";
 import type { VolumeSpec } from "../task/types.ts";
 import { type Caller, forbidden, type Visit } from "./visit.ts";
@@ -19,18 +19,18 @@ export function assertMayEnter({ world, caller }: Visit, cluster: ClusterRecord 
 }
 
 export function assertMayRetry(visit: Visit, spec: JobSpec): void {
-  for (const { config } of spec.tasks)
-    assertCouldSubmit(visit, config, "The job", "Submit it anew with `aloft jobs launch`.");
+  for (const work of spec.tasks)
+    assertCouldSubmit(visit, work, "The job", "Submit it anew with `aloft jobs launch`.");
   if (spec.webhook) assertMayNotify(visit, spec.webhook, "The job's webhook");
 }
 
 /** An update may keep the replicas of earlier versions, and falls back on them. */
 export function assertMayUpdate(visit: Visit, { name, versions }: ServiceRecord): void {
-  for (const { config } of versions)
-    assertCouldSubmit(visit, config, `Service ${name}`, "Start a new service with `aloft serve up`.");
+  for (const work of versions)
+    assertCouldSubmit(visit, work, `Service ${name}`, "Start a new service with `aloft serve up`.");
 }
 
-function assertCouldSubmit({ caller }: Visit, config: Config, what: string, next: string): void {
+function assertCouldSubmit({ caller }: Visit, { config, buckets }: Work & { config: Config }, what: string, next: string): void {
   if (!caller.isRemote) return;
   if (!config.remote) {
     throw forbidden(
@@ -38,7 +38,7 @@ function assertCouldSubmit({ caller }: Visit, config: Config, what: string, next
       next,
     );
   }
-  const powers = caller.role === "admin" ? undefined : powersIn(config);
+  const powers = caller.role === "admin" ? undefined : powersIn(config, !!buckets?.length);
   if (powers) throw forbidden(`${what} was submitted with ${powers}, which only an admin may use.`, next);
 }
 

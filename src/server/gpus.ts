@@ -1,6 +1,6 @@
 // The accelerators that can be had: priced from the catalog, or counted on the user's own machines.
 import { KNOWN_MODELS } from "../catalog/accelerators.ts";
-import { enabledPlaces, isAllowed } from "../clusters/survey.ts";
+import { enabledPlaces, isAllowed, whyClosed } from "../clusters/survey.ts";
 import type { Config } from "../config/load.ts";
 import { AloftError, type Failure, failure } from "../protocol/failure.ts";
 import type { GpuQuery, GpuReport, GpuRow } from "../protocol/planning.ts";
@@ -69,6 +69,8 @@ function asFindings(error: unknown): Findings {
 }
 
 async function countedRows(cloud: string, { providers, config, region }: Scope): Promise<Findings> {
+  const closed = whyClosed(config, cloud);
+  if (closed) return { failures: [closed] };
   const { stock = [], failures } = (await (await providers.get(cloud)).gpus?.(region, config)) ?? {};
   const rows = stock.map((gpus) => ({
     cloud: providers.displayName(cloud),

@@ -95,6 +95,8 @@ export const configSchema: z.ZodType<ConfigSubmission | undefined> = z
   .strictObject({
     user: source,
     project: source,
+    own: source,
+    trusts_project: z.boolean().optional(),
     file: source,
     assignments: z.array(z.string()).optional(),
     catalog_dir: absolutePath.optional(),

@@ -7,17 +7,25 @@ import type { Visit } from "./visit.ts";
 /** Until it is dealt with, this changes what a command does, so it is said every time. */
 const isLasting = (warning: string) => warning.includes("aloft config trust");
 
-/** The settings for one request, with the warnings about them that the user has not seen yet. */
+/**
+ * The settings for one request, with the warnings about them that the user has not seen yet.
+ * It refuses the settings, and the fields of the task, that a remote caller may not use.
+ */
 export async function settingsFor(
-  { home, world }: Visit,
+  visit: Visit,
   submission?: ConfigSubmission,
   task?: Task,
 ): Promise<{ config: Config; warnings: string[] }> {
-  const { config, warnings: all } = loadConfig({ home, submission, taskConfig: task?.config });
-  const warnings: string[] = [];
-  for (const warning of all) {
-    const key = createHash("sha256").update(warning).digest("hex");
+  const { home, world, caller } = visit;
+  const loaded = caller.isRemote
+    ? await (await import("./confine-settings.ts")).confinedSettings(visit, submission, task)
+    : { ...loadConfig({ home, submission, taskConfig: task?.config }), lastingWarnings: [] };
+  const warnings: string[] = [...loaded.lastingWarnings];
+  for (const warning of loaded.warnings) {
+    const key = createHash("sha256")
+      .update(caller.isRemote ? `${caller.user.id}\0${warning}` : warning)
+      .digest("hex");
     if (isLasting(warning) || (await world.store.isFirstTime(key))) warnings.push(warning);
   }
-  return { config, warnings };
+  return { config: loaded.config, warnings };
 }

@@ -115,8 +115,8 @@ export class Storage {
     const usable = STORE_NAMES.filter((store) => store !== "local" && !this.whyUnusable(store, config));
     const store = usable.find((name) => STORE_FACTS[name].cloud === cloud) ?? usable[0];
     if (store) return store;
-    if (cloud === "local") return "local";
-    throw failure("infeasible", `There is no store for a bucket that nodes on ${cloud} can reach.`, {
+    if (cloud === "local" && !config.remote) return "local";
+    throw failure("infeasible", `There is no store for a bucket that ${cloud === "local" ? "nodes" : `nodes on ${cloud}`} can reach.`, {
       next: "Log in to AWS, GCP, Azure or R2. For another store with S3's API, set AWS_ENDPOINT_URL_S3 and its keys.",
     });
   }
@@ -185,7 +185,9 @@ export class Storage {
   access(bucket: Bucket, canWrite: boolean, call: Call & { path?: string }): Promise<BucketAccess> {
     const issue = async ({ driver }: Opened) => {
       await kindAt(driver, bucket, call.path ?? "");
-      return { url: bucketUrl(bucket), bucket: bucket.name, ...(await driver.grant(canWrite)) };
+      const grant = await driver.grant(canWrite);
+      if (grant.isUnscoped) assertMayHoldLogin(bucket, call.config);
+      return { url: bucketUrl(bucket), bucket: bucket.name, ...grant };
     };
     return canWrite ? this.#using(bucket, call, false, issue) : this.#reading(bucket, call, issue);
   }
@@ -243,6 +245,16 @@ export class Storage {
       driver?.close?.();
     }
   }
+}
+
+/** A plain user's nodes get the server's own login only where an admin has said so. */
+function assertMayHoldLogin(bucket: Bucket, { remote }: Config): void {
+  if (!remote || remote.isAdmin || remote.sharedStores.includes(bucket.store)) return;
+  const message = `Your nodes could reach ${bucketUrl(bucket)} only with the server's own login, which opens more than that bucket.`;
+  throw failure("permission", message, {
+    code: "forbidden",
+    next: `Ask an admin to add ${bucket.store} to \`shared_store_logins\` in the server's server.yaml. A public bucket needs no login if it is \`read_only\`.`,
+  });
 }
 
 async function exists(driver: Driver): Promise<boolean> {

@@ -45,7 +45,9 @@ export class Logins {
   /** This machine's own cluster counts only when none is listed, as it would most likely be there twice. */
   allowed(config: Config): string[] {
     const listed = listedHosts();
-    return allowedClusters(config, listed.length > 0 ? listed : [ownCluster() ?? []].flat());
+    // Its jobs would have the server's account and files.
+    const own = config.remote ? undefined : ownCluster();
+    return allowedClusters(config, listed.length > 0 ? listed : [own ?? []].flat());
   }
 
   async resolve(cluster: string, config: Config): Promise<Login> {
@@ -56,7 +58,7 @@ export class Logins {
 
   site(login: Login, config: Config): Site {
     const { cluster: name, user } = login;
-    if (user === null && ownCluster() === name) return { name, channel: THIS_MACHINE };
+    if (user === null && !config.remote && ownCluster() === name) return { name, channel: THIS_MACHINE };
     if (listedHosts().includes(name)) {
       return { name, channel: sshChannel(targetOf(login), sshSettings(this.#home, config)) };
     }

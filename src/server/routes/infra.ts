@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { BUILD } from "../../base/build.ts";
-import { isAllowed } from "../../clusters/survey.ts";
+import { isAllowed, whyClosed } from "../../clusters/survey.ts";
 import type { Config } from "../../config/load.ts";
 import { API_VERSION, type InfraCheck } from "../../protocol/api.ts";
 import { type Failure, failure, toFailure } from "../../protocol/failure.ts";
@@ -76,6 +76,8 @@ async function check(providers: Providers, cloud: string, config: Config): Promi
     found: [],
     failures: [reason],
   });
+  const closed = whyClosed(config, cloud);
+  if (closed) return disabled(closed);
   if (!isAllowed(config, cloud)) {
     return disabled({ class: "infeasible", message: "It is not among the `allowed_clouds` of your config." });
   }
