@@ -112,5 +112,5 @@ export class Connection {
 async function openLink({ home, login, startServer, ...options }: ConnectionOptions): Promise<Link> {
   if (!login) return new SocketLink(home, startServer);
   const { RemoteLink } = await import("./remote-link.ts");
-  return new RemoteLink(login, options);
+  return new RemoteLink(login, options, home);
 }

@@ -7,8 +7,10 @@ import { TLSSocket } from "node:tls";
 import { HttpsProxyAgent } from "https-proxy-agent";
 import { errorCode } from "../base/errors.ts";
 import { proxyVariableFor } from "../base/proxy-variables.ts";
+import { withOwnFiles } from "../config/own-files.ts";
 import { API_VERSION, API_VERSION_HEADER } from "../protocol/api.ts";
 import { AloftError, type Failure, failure } from "../protocol/failure.ts";
+import type { ConfigSubmission } from "../protocol/submission.ts";
 import { type Call, isDropped, type Link, pathWithQuery, readAll } from "./link.ts";
 import type { Login } from "./login.ts";
 import { explainAnswer, explainNetworkError, otherApiVersion, outcomeUnknown } from "./remote-failures.ts";
@@ -46,7 +48,15 @@ class NotNow extends Error {
   }
 }
 
+/** The off switches read no settings, so a broken file must not stand in their way. */
+function withSettings({ path, body }: Call, home: string): unknown {
+  const { config } = (body ?? {}) as { config?: ConfigSubmission };
+  if (!config || /\/(stop|down|autostop)$/.test(path)) return body;
+  return { ...(body as object), config: withOwnFiles(config, home) };
+}
+
 export class RemoteLink implements Link {
+  readonly #home: string;
   readonly #login: Login;
   readonly #options: RemoteOptions;
   readonly #protocol: typeof http | typeof https;
@@ -55,7 +65,8 @@ export class RemoteLink implements Link {
   readonly #silences = new WeakMap<Call, number>();
   #hasAnswered = false;
 
-  constructor(login: Login, options: RemoteOptions) {
+  constructor(login: Login, options: RemoteOptions, home: string) {
+    this.#home = home;
     this.#login = login;
     this.#options = options;
     this.#protocol = login.endpoint.startsWith("https:") ? https : http;
@@ -64,7 +75,7 @@ export class RemoteLink implements Link {
   }
 
   async respond(call: Call): Promise<IncomingMessage> {
-    const body = call.body === undefined ? undefined : JSON.stringify(call.body);
+    const body = call.body === undefined ? undefined : JSON.stringify(withSettings(call, this.#home));
     const options = this.#requestOptions(
       call,
       body === undefined ? {} : { "content-type": "application/json" },

@@ -36,7 +36,10 @@ export function assertOpenTo(
 /** In words, what these settings have that a plain user's cannot. */
 export function powersIn({ remote }: Config, hasBuckets: boolean): string | undefined {
   if (!remote) return OWNERS_SETTINGS;
-  const powers = [...remote.powers, ...(remote.isAdmin && hasBuckets ? ["an admin's logins to buckets"] : [])];
+  const powers = [
+    ...remote.powers,
+    ...(remote.isAdmin && hasBuckets ? ["an admin's logins to buckets"] : []),
+  ];
   return powers.length > 0 ? powers.join(", ") : undefined;
 }
 

@@ -1,8 +1,9 @@
 // Who may use each field of a task from another machine. A field that is in no list here fails a test.
 import picomatch from "picomatch";
+import { volumeNamesIn } from "../clusters/task-volumes.ts";
 import { NOT_ON_SERVER } from "../config/confinement.ts";
 import { reasonOf } from "../config/remote/load.ts";
-import { type Context, type Objection } from "../config/remote/objection.ts";
+import type { Context, Objection } from "../config/remote/objection.ts";
 import { tags } from "../config/remote/pods.ts";
 import { AloftError } from "../protocol/failure.ts";
 import { parseBucketUrl } from "../storage/bucket.ts";
@@ -50,7 +51,11 @@ const ephemeralVolumes = (task: Task) => task.volumes.filter((mount) => mount.ki
 
 export const FIELD_CHECKS: Record<string, Check> = {
   event_callback: (task) =>
-    objectIf(task.eventCallback, "server", "It would run on the server's machine. Use `--webhook` to hear of a job."),
+    objectIf(
+      task.eventCallback,
+      "server",
+      "It would run on the server's machine. Use `--webhook` to hear of a job.",
+    ),
   // `resources.cloud` is read into the same place.
   "resources.infra": ({ resources }) =>
     objectIf(
@@ -61,23 +66,39 @@ export const FIELD_CHECKS: Record<string, Check> = {
   "resources.labels": ({ resources }, _, context) => resources.flatMap(({ labels }) => tags(labels, context)),
   // These three name something that exists, and may be anyone's.
   "resources.volumes.name": ({ resources }) =>
-    objectIf(resources.some(({ disks }) => disks?.some(({ name }) => name)), "admin"),
+    objectIf(
+      resources.some(({ disks }) => disks?.some(({ name }) => name)),
+      "admin",
+    ),
   "resources.accelerator_args.tpu_name": ({ resources }) =>
-    objectIf(resources.some(({ acceleratorArgs }) => acceleratorArgs?.tpuName), "admin"),
+    objectIf(
+      resources.some(({ acceleratorArgs }) => acceleratorArgs?.tpuName),
+      "admin",
+    ),
   managed_secrets: (task) => objectIf(task.managedSecrets.length > 0, "admin"),
-  "volumes.name": foreignVolumes,
-  "volumes.labels": (task, _, context) => ephemeralVolumes(task).flatMap(({ labels }) => tags(labels, context)),
+  "volumes.name": adminsVolumes,
+  "volumes.labels": (task, _, context) =>
+    ephemeralVolumes(task).flatMap(({ labels }) => tags(labels, context)),
   "volumes.config.namespace": (task) =>
-    objectIf(ephemeralVolumes(task).some(({ config }) => config.namespace !== undefined), "admin"),
+    objectIf(
+      ephemeralVolumes(task).some(({ config }) => config.namespace !== undefined),
+      "admin",
+    ),
   "file_mounts.name": ({ storageMounts }, visit) =>
-    unlistedBuckets(storageMounts.flatMap(({ name }) => name ?? []), visit),
+    unlistedBuckets(
+      storageMounts.flatMap(({ name }) => name ?? []),
+      visit,
+    ),
   "file_mounts.source": ({ fileMounts, storageMounts }, visit) => {
     if (!visit.settings.allowed_buckets) return [];
     const urls = [
       ...fileMounts.flatMap(({ kind, source }) => (kind === "url" ? source : [])),
       ...storageMounts.flatMap(({ source }) => (source?.kind === "url" ? source.url : [])),
     ];
-    return unlistedBuckets(urls.map((url) => parseBucketUrl(url).bucket.name), visit);
+    return unlistedBuckets(
+      urls.map((url) => parseBucketUrl(url).bucket.name),
+      visit,
+    );
   },
   "service.load_balancer.host": ({ service }, { settings }) =>
     objectIf(
@@ -89,18 +110,13 @@ export const FIELD_CHECKS: Record<string, Check> = {
     objectIf(service?.listen.port, "admin", "Only an admin may choose a port on the server's machine."),
 };
 
-async function foreignVolumes({ volumes }: Task, { world, caller, settings }: Visit): Promise<Objection[]> {
+/** Whose a volume is, is checked as a launch is admitted. */
+async function adminsVolumes({ volumes }: Task, { world, settings }: Visit): Promise<Objection[]> {
   const objections: Objection[] = [];
-  for (const mount of volumes) {
-    if (mount.kind !== "existing" || settings.shared_volumes?.includes(mount.name)) continue;
-    const record = await world.store.volume(mount.name);
-    if (!record) continue;
-    const { user, volume, config } = record;
-    const isPlain = volume.config.host_path === undefined && !volume.useExisting;
-    const why = user.id === caller.user.id ? "was made with an admin's rights" : `is ${user.name}'s`;
-    const isOwn = user.id === caller.user.id && isPlain && config.remote?.powers.length === 0;
-    const reason = `Volume ${mount.name} ${why}, and is not among the server's \`shared_volumes\`.`;
-    objections.push(...objectIf(!isOwn, "admin", reason));
+  for (const name of volumeNamesIn(volumes).filter((one) => !settings.shared_volumes?.includes(one))) {
+    const volume = (await world.store.volume(name))?.volume;
+    const reason = `Volume ${name} is a host path or a claim that Aloft did not make, and is not among the server's \`shared_volumes\`.`;
+    objections.push(...objectIf(volume?.config.host_path ?? volume?.useExisting, "admin", reason));
   }
   return objections;
 }
@@ -118,7 +134,10 @@ function unlistedBuckets(names: string[], { settings: { allowed_buckets: allowed
 /** Throws `forbidden`, or gives the fields that the caller could use only as an admin. */
 export async function confineTask(visit: Visit, task: Task, context: Context): Promise<string[]> {
   const report = new Report("forbidden");
-  const origin = { flag: task.name && task.name !== "sky-cmd" ? `task ${task.name}:` : "the task's", withPath: true };
+  const origin = {
+    flag: task.name && task.name !== "sky-cmd" ? `task ${task.name}:` : "the task's",
+    withPath: true,
+  };
   const powers = new Set<string>();
   for (const [field, check] of Object.entries(FIELD_CHECKS)) {
     for (const objection of await check(task, visit, context)) {

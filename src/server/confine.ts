@@ -2,6 +2,8 @@
 // Each guard throws `forbidden`, and lets the private socket's caller through.
 import { assertOpenTo, powersIn } from "../clusters/closed-clusters.ts";
 import { type Config, loadConfig } from "../config/load.ts";
+import { tags } from "../config/remote/pods.ts";
+import { contextOf } from "../config/remote/settings.ts";
 import { isAllowedWebhook } from "../config/remote/webhooks.ts";
 import type { JobSpec } from "../state/job-records.ts";
 import type { ClusterRecord, Work } from "../state/records.ts";
@@ -30,7 +32,12 @@ export function assertMayUpdate(visit: Visit, { name, versions }: ServiceRecord)
     assertCouldSubmit(visit, work, `Service ${name}`, "Start a new service with `aloft serve up`.");
 }
 
-function assertCouldSubmit({ caller }: Visit, { config, buckets }: Work & { config: Config }, what: string, next: string): void {
+function assertCouldSubmit(
+  { caller }: Visit,
+  { config, buckets }: Work & { config: Config },
+  what: string,
+  next: string,
+): void {
   if (!caller.isRemote) return;
   if (!config.remote) {
     throw forbidden(
@@ -52,9 +59,11 @@ export function assertMayNotify({ caller, settings, home }: Visit, url: string, 
   );
 }
 
-export function assertMayApplyVolume({ caller }: Visit, spec: VolumeSpec): void {
+export function assertMayApplyVolume({ caller, home }: Visit, spec: VolumeSpec): void {
   if (!caller.isRemote || caller.role === "admin") return;
+  const labels = tags(spec.labels, contextOf(loadConfig({ home }).config));
   const asked = Object.entries({
+    ...Object.fromEntries(labels.map(({ path }) => [`the label \`${path[0]}\``, true])),
     "`type: k8s-hostpath`": spec.type === "k8s-hostpath" || spec.config.host_path !== undefined,
     "`use_existing`": spec.useExisting,
     "`config.namespace`": spec.config.namespace !== undefined,

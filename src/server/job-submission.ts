@@ -14,6 +14,7 @@ import { AloftError, summarize } from "../protocol/failure.ts";
 import type { AcceptedJobs, JobLaunchBody, JobPreview } from "../protocol/managed-jobs.ts";
 import type { JobSpec } from "../state/job-records.ts";
 import { redactedYaml } from "../task/display.ts";
+import { assertMayNotify } from "./confine.ts";
 import { withJobStorage } from "./job-buckets.ts";
 import { settingsFor } from "./settings.ts";
 import { forPlanning, freeze, workOf } from "./task-files.ts";
@@ -73,6 +74,7 @@ export async function submitJobs(
   const known = await jobs.idsOfRequest(body.request_id, visit.caller.user);
   if (known.length > 0) return { job_ids: known, warnings: [] };
 
+  if (body.webhook) assertMayNotify(visit, body.webhook, "The address in `--webhook`");
   const { name, tasks, warnings } = admitJob(body.task, visit.caller, world.clock.now());
   const spec: JobSpec = {
     id: world.clock.uuid(),

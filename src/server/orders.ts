@@ -7,6 +7,7 @@ import { failure } from "../protocol/failure.ts";
 import type { Order, Shutdown } from "../state/records.ts";
 import { redactedYaml } from "../task/display.ts";
 import type { Autostop } from "../task/types.ts";
+import { standingOf } from "./confine.ts";
 import { settingsFor } from "./settings.ts";
 import { execWorkOf, workOf } from "./task-files.ts";
 import type { Visit } from "./visit.ts";
@@ -40,7 +41,8 @@ export const ORDERS: {
 
   async exec(body, visit) {
     const { task, warnings } = admitExec(body.task, visit.caller);
-    return { order: { kind: "exec", ...execWorkOf(visit, task, body) }, warnings };
+    const remote = standingOf(visit.caller);
+    return { order: { kind: "exec", ...execWorkOf(visit, task, body), remote }, warnings };
   },
 
   async start(body, visit) {

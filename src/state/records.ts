@@ -192,7 +192,7 @@ export type Order =
       fast: boolean;
       managed?: ManagedLaunch;
     } & Work)
-  | ({ kind: "exec"; /** Set for a remote caller. */ remote?: { isAdmin: boolean } } & Work)
+  | ({ kind: "exec" /** Set for a remote caller. */; remote?: { isAdmin: boolean } } & Work)
   | {
       kind: "start";
       config: Config;

@@ -116,9 +116,13 @@ export class Storage {
     const store = usable.find((name) => STORE_FACTS[name].cloud === cloud) ?? usable[0];
     if (store) return store;
     if (cloud === "local" && !config.remote) return "local";
-    throw failure("infeasible", `There is no store for a bucket that ${cloud === "local" ? "nodes" : `nodes on ${cloud}`} can reach.`, {
-      next: "Log in to AWS, GCP, Azure or R2. For another store with S3's API, set AWS_ENDPOINT_URL_S3 and its keys.",
-    });
+    throw failure(
+      "infeasible",
+      `There is no store for a bucket that ${cloud === "local" ? "nodes" : `nodes on ${cloud}`} can reach.`,
+      {
+        next: "Log in to AWS, GCP, Azure or R2. For another store with S3's API, set AWS_ENDPOINT_URL_S3 and its keys.",
+      },
+    );
   }
 
   /** The bucket that a storage's `name` means. Throws if the name is invalid, or the store cannot be used. */

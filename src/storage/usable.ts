@@ -25,10 +25,14 @@ export function whyUnusable(store: StoreName, config: Config, logins: StoreLogin
 function assertAllowed(store: StoreName, config: Config): void {
   const { cloud, title } = STORE_FACTS[store];
   if (cloud === "local" && config.remote) {
-    throw failure("permission", "The local store is a folder on the server's own machine, which is closed to everyone who connects over the network.", {
-      code: "forbidden",
-      next: "Give the storage another `name`, or a cloud's `store`, such as `store: s3`.",
-    });
+    throw failure(
+      "permission",
+      "The local store is a folder on the server's own machine, which is closed to everyone who connects over the network.",
+      {
+        code: "forbidden",
+        next: "Give the storage another `name`, or a cloud's `store`, such as `store: s3`.",
+      },
+    );
   }
   if (cloud === "local") return;
   type Sections = Record<string, { disabled?: boolean; capabilities?: string[] } | undefined>;

@@ -77,11 +77,20 @@ const unlessSet =
 const narrowing =
   (unset: "all" | "none"): Rule =>
   (value, { key, server }) => {
-    const set = key.split(".").reduce<unknown>((found, step) => (isFields(found) ? found[step] : found), server);
+    const set = key
+      .split(".")
+      .reduce<unknown>((found, step) => (isFields(found) ? found[step] : found), server);
     const limit = set ?? (unset === "all" ? "all" : []);
-    if (!Array.isArray(limit) || (Array.isArray(value) && value.every((name) => limit.includes(name)))) return [];
+    if (!Array.isArray(limit) || (Array.isArray(value) && value.every((name) => limit.includes(name))))
+      return [];
     const allowed = set === undefined ? "only its default" : limit.join(", ") || "none";
-    return [{ path: [], needs: "admin", reason: `The server allows ${allowed}, and only an admin may add to that.` }];
+    return [
+      {
+        path: [],
+        needs: "admin",
+        reason: `The server allows ${allowed}, and only an admin may add to that.`,
+      },
+    ];
   };
 
 const sameWorkspace: Rule = (value, context) =>
@@ -105,9 +114,13 @@ const runOptions: Rule = (value, context) => {
 
 /** By their whole names, since sbatch takes any beginning for the whole. The rest may name the login host's files. */
 const SBATCH_FOR_ANYONE =
-  "account qos time time-min begin deadline comment constraint prefer nodelist exclude contiguous switches hint threads-per-core tmp".split(" ");
+  "account qos time time-min begin deadline comment constraint prefer nodelist exclude contiguous switches hint threads-per-core tmp".split(
+    " ",
+  );
 const SBATCH_FOR_ADMINS =
-  "reservation priority nice exclusive oversubscribe licenses dependency network wckey mcs-label mail-type mail-user gres-flags gpu-bind gpu-freq cpu-freq distribution core-spec".split(" ");
+  "reservation priority nice exclusive oversubscribe licenses dependency network wckey mcs-label mail-type mail-user gres-flags gpu-bind gpu-freq cpu-freq distribution core-spec".split(
+    " ",
+  );
 
 const sbatchOptions: Rule = (value, { key, serversValues }) => {
   const flagOf = (name: string) => name.replaceAll("_", "-");
@@ -141,7 +154,9 @@ const RULES: [keys: string[], rule: Rule][] = [
   [within(POD_CLOUDS, "pod_config"), podConfig],
 ];
 
-export const SETTING_RULES = new Map(RULES.flatMap(([keys, rule]) => keys.map((key) => [key, rule] as const)));
+export const SETTING_RULES = new Map(
+  RULES.flatMap(([keys, rule]) => keys.map((key) => [key, rule] as const)),
+);
 
 /** Each is a map from names to sections that repeat the keys around it. */
 export const SCOPES = ["workspaces", "context_configs", "cluster_configs", "partition_configs"];

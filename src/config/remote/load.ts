@@ -6,10 +6,10 @@ import { Field } from "../../task/document/field.ts";
 import { Report } from "../../task/problems.ts";
 import { assignmentLayer, fileLayer, type Layer, taskLayer } from "../layers.ts";
 import { mergeLayers } from "../load.ts";
+import type { Config } from "../schema.ts";
 import { SETTING_RULES } from "./classes.ts";
 import { type Context, type Objection, type Path, serverOnly } from "./objection.ts";
 import { withMainContainerNamed } from "./pods.ts";
-import type { Config } from "../schema.ts";
 import { configOf, type Setting, settingsIn } from "./settings.ts";
 
 export interface RemoteRequest {
@@ -116,7 +116,8 @@ class Judge {
   }
 
   #blame({ tree }: Layer, setting: Setting, objection: Objection, kind: "ambient" | "explicit"): void {
-    const fieldIn = (report: Report) => fieldAt(Field.root(tree, report), [...setting.path, ...objection.path]);
+    const fieldIn = (report: Report) =>
+      fieldAt(Field.root(tree, report), [...setting.path, ...objection.path]);
     if (kind === "explicit") {
       fieldIn(this.report).error(reasonOf(objection));
       return;

@@ -89,8 +89,9 @@ export const podConfig: Rule = (pod, context) => {
   // Lists merge by name, so a name of the server's would reach its secret, its host path or its sidecar.
   const namesIn = (one: unknown) => listAt(one, "spec", "volumes").map((volume) => at(volume, "name"));
   const taken = serversPods(context).flatMap(namesIn);
+  const declared = new Set(namesIn(pod));
   const isOwn = (name: unknown) =>
-    typeof name === "string" && namesIn(pod).includes(name) && !taken.includes(name) && !/^aloft/.test(name);
+    typeof name === "string" && declared.has(name) && !taken.includes(name) && !/^aloft/.test(name);
   const isNamed = matching((item) => at(item, "name") !== undefined);
   const volume = fields({ name: matching(isOwn), emptyDir: fields({ medium: scalar, sizeLimit: scalar }) });
   const mount = fields({ name: matching(isOwn), mountPath: scalar, subPath: scalar, readOnly: scalar });

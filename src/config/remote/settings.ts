@@ -28,7 +28,8 @@ export function configOf(settings: Pick<Setting, "path" | "value">[]): Config {
     if (!groups.has(name)) groups.set(name, []);
     groups.get(name)?.push({ path: rest, value });
   }
-  const contentOf = (group: typeof settings) => (group[0]?.path.length === 0 ? group[0].value : configOf(group));
+  const contentOf = (group: typeof settings) =>
+    group[0]?.path.length === 0 ? group[0].value : configOf(group);
   return Object.fromEntries([...groups].map(([name, group]) => [name, contentOf(group)]));
 }
 
