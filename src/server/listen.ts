@@ -1,6 +1,6 @@
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
 import type { Duplex } from "node:stream";
-import { getRequestListener } from "@hono/node-server";
+import { getRequestListener, RequestError } from "@hono/node-server";
 import { homeLayout } from "../base/home.ts";
 import { listenOnSocket } from "../base/sockets.ts";
 import type { ServerSettings } from "../config/server-settings.ts";
@@ -26,7 +26,15 @@ export interface Listeners {
 }
 
 export function createHandler(services: Services, shutDown: (reason: string) => void): Handler {
-  const answer = getRequestListener(createApp(services, shutDown).fetch);
+  const app = createApp(services, shutDown);
+  function answer(incoming: IncomingMessage, outgoing: ServerResponse): Promise<void> {
+    // A path that cannot be read is refused as an unknown one is, so that it too needs a token.
+    const errorHandler = (error: unknown) =>
+      error instanceof RequestError
+        ? app.fetch(new Request("http://aloft/api/(unreadable)"), { incoming, outgoing })
+        : new Response(null, { status: 500 });
+    return getRequestListener(app.fetch, { errorHandler })(incoming, outgoing);
+  }
   return {
     request(incoming, outgoing, arrival) {
       noteArrival(incoming, arrival);
@@ -47,9 +55,11 @@ export async function openListeners(
 ): Promise<Listeners> {
   const attach: Attach = (server: Server, findArrival) => {
     server.on("request", (incoming, outgoing) => handler.request(incoming, outgoing, findArrival(incoming)));
-    server.on("upgrade", (incoming, socket, head) =>
-      handler.upgrade(incoming, socket, head, findArrival(incoming)),
-    );
+    for (const event of ["upgrade", "connect"] as const) {
+      server.on(event, (incoming, socket, head) =>
+        handler.upgrade(incoming, socket, head, findArrival(incoming)),
+      );
+    }
   };
   const tcp = new TcpListeners(home, settings, attach);
   // First, since whoever finds the socket takes the server to be ready.

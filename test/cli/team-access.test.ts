@@ -29,12 +29,20 @@ function filesUnder(folder) {
 test("nothing but health is answered without a token, however it is asked", async () => {
   const { url, call, ok, adminToken, server } = await team();
   const paths = ["/api/clusters", "/api/nothing", "/api", "/api/", "//api/clusters", "/%61pi/clusters"];
-  paths.push("/API/clusters", "/api/health/", "/api/health/../users", "/dashboard/../api/users");
+  paths.push(
+    "/API/clusters",
+    "/api/health/",
+    "/api\\users",
+    "/api/health/../users",
+    "/dashboard/../api/users",
+  );
   paths.push("/dashboard/%2e%2e/api/users", `${url}/api/users`, `/api/users?token=${adminToken}`);
   for (const path of paths) {
     for (const method of ["GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "TRACE"])
       expect((await begin(url, method, path)).statusCode, `${method} ${path}`).toBe(401);
   }
+  const [connected] = await once(request(url, { method: "CONNECT", path: "/api/users" }).end(), "connect");
+  expect(connected.statusCode).toBe(401);
   const attempts = [
     { connection: "upgrade", upgrade: "websocket" },
     { cookie: `token=${adminToken}` },
