@@ -1,0 +1,26 @@
+// Where `api deploy` puts a server in a node's home folder, for the node's agent to keep running.
+import { join } from "node:path";
+
+/** Marks the cluster in the records of the server that launched it. */
+export const SERVER_LABEL = "aloft-hosts-server";
+
+export function hostedLayout(nodeHome: string) {
+  const folder = join(nodeHome, ".aloft-server");
+  return {
+    /** The server's ALOFT_HOME. */
+    home: join(nodeHome, ".aloft"),
+    /** A link that the agent keeps to its own Node.js. */
+    node: join(nodeHome, ".aloft-node", "nodejs"),
+    /** Runs the CLI of the current build, with the server's variables. */
+    command: join(nodeHome, ".local", "bin", "aloft"),
+    builds: join(folder, "builds"),
+    current: join(folder, "current"),
+    variables: join(folder, "variables"),
+    keys: join(folder, "keys"),
+    address: join(folder, "address"),
+    certificate: join(folder, "cert.pem"),
+    certificateKey: join(folder, "key.pem"),
+    /** While this is fresh, the agent leaves the server alone. */
+    installing: join(folder, "installing"),
+  };
+}

@@ -1,0 +1,135 @@
+// Puts a build on the node and starts its server. The state, in the server's home, is never touched.
+import { randomBytes } from "node:crypto";
+import { basename, dirname, join } from "node:path";
+import { parseDocument } from "yaml";
+import { BUILD, type Build, isNewer } from "../../base/build.ts";
+import { homeLayout } from "../../base/home.ts";
+import { hostedLayout } from "../../base/hosted-server.ts";
+import { hostAndPort } from "../../base/ports.ts";
+import { quote, quoteAll } from "../../base/shell.ts";
+import { failure } from "../../protocol/failure.ts";
+import { makeCertificate, stillServes } from "./certificate.ts";
+import { type NodeShell, ON_NODE } from "./node-shell.ts";
+import type { Packager } from "./package.ts";
+
+const SETTINGS = homeLayout(ON_NODE.home).serverSettings;
+
+/** Text by its path below the node's home folder. */
+export type Files = Record<string, string>;
+
+export interface Found {
+  /** The node's home folder. */
+  folder: string;
+  /** As libsql names its builds. */
+  target: string;
+  build: Build | undefined;
+  certificate: string;
+  settings: string;
+  /** The `--address` that was last given. */
+  address: string;
+}
+
+export async function lookAtNode(shell: NodeShell): Promise<Found> {
+  const paths = {
+    build: join(ON_NODE.current, "dist", "build.json"),
+    certificate: ON_NODE.certificate,
+    settings: SETTINGS,
+    address: ON_NODE.address,
+  };
+  const program = `const fs = require("fs");
+    const read = ([name, path]) => [name, fs.existsSync(path) ? fs.readFileSync(path, "utf8") : ""];
+    const libc = process.report.getReport().header.glibcVersionRuntime ? "-gnu" : "-musl";
+    const target = process.platform + "-" + process.arch + (process.platform === "linux" ? libc : "");
+    const files = Object.fromEntries(Object.entries(${JSON.stringify(paths)}).map(read));
+    console.log(JSON.stringify({ ...files, target, folder: process.cwd() }));`;
+  const found = JSON.parse(await shell.run("Looking at the machine", `${ON_NODE.node} -`, program));
+  const build: Build | undefined = found.build ? JSON.parse(found.build) : undefined;
+  if (build && isNewer(build, BUILD)) {
+    throw failure("conflict", `The deployed server, ${build.version} (${build.id}), is newer than this Aloft.`, {
+      next: "Upgrade Aloft here first: an older server may not be able to read the newer one's state.",
+    });
+  }
+  return { ...found, build };
+}
+
+/** Unpacks the build beside the running one, and proves that it can run there. Gives its folder's name. */
+export async function sendBuild(shell: NodeShell, packager: Packager, { target }: Found): Promise<string> {
+  const name = `${BUILD.id}-${randomBytes(4).toString("hex")}`;
+  const folder = join(ON_NODE.builds, name);
+  const unpack = `mkdir -p ${folder} && tar -xzf - --no-same-owner -C ${folder}`;
+  const attempt = `${ON_NODE.node} -e ${quote(`require("./${folder}/node_modules/libsql")`)}`;
+  await shell.run("Unpacking Aloft", `${unpack} && ${attempt}`, await packager.pack(target));
+  return name;
+}
+
+export interface Listener {
+  endpoint: string;
+  /** Undefined where an admin has given the server a certificate of their own. */
+  certificate: string | undefined;
+  files: Files;
+}
+
+/** Whatever else an admin has written in server.yaml stays. */
+export function planListener(found: Found, host: string, port: number): Listener {
+  const { certificate: cert_file, certificateKey: key_file } = hostedLayout(found.folder);
+  const settings = parseDocument(found.settings);
+  if (settings.errors.length > 0) {
+    throw failure("invalid_request", `The server's ~/${SETTINGS} is not valid YAML.`, {
+      detail: settings.errors[0]?.message,
+    });
+  }
+  const endpoint = `https://${hostAndPort(host, port)}`;
+  settings.set("port", port);
+  settings.set("public_url", endpoint);
+  if ((settings.getIn(["tls", "cert_file"]) ?? cert_file) !== cert_file) {
+    return { endpoint, certificate: undefined, files: { [SETTINGS]: String(settings) } };
+  }
+  settings.set("tls", { cert_file, key_file });
+  const files = { [SETTINGS]: String(settings) };
+  if (found.certificate && stillServes(found.certificate, host)) {
+    return { endpoint, certificate: found.certificate, files };
+  }
+  const { certificate, key } = makeCertificate([host, "localhost", "127.0.0.1"]);
+  const pair = { [ON_NODE.certificateKey]: key, [ON_NODE.certificate]: certificate };
+  return { endpoint, certificate, files: { ...files, ...pair } };
+}
+
+/** One file for each, so that a later deploy adds to them. */
+export function variableFiles(variables: Record<string, string>): Files {
+  const entries = Object.entries(variables);
+  return Object.fromEntries(
+    entries.map(([name, value]) => [join(ON_NODE.variables, name), `export ${name}=${quote(value)}\n`]),
+  );
+}
+
+export async function activate(shell: NodeShell, found: Found, build: string, files: Files): Promise<void> {
+  const { installing, current, builds, command } = ON_NODE;
+  const writes = Object.entries({ ...files, [command]: commandScript(found.folder) }).flatMap(([path, text]) => [
+    `mkdir -p ${quote(dirname(path))}`,
+    `printf %s ${quote(text)} >${quote(`${path}.new`)}`,
+    `mv ${quoteAll([`${path}.new`, path])}`,
+  ]);
+  await shell.script("Starting the server", [
+    `touch ${installing}`,
+    `trap 'rm -f ${installing}' EXIT`,
+    ...writes,
+    `chmod 700 ${command}`,
+    `previous=$(readlink ${current} || true)`,
+    `ln -sfn ${join(basename(builds), build)} ${current}`,
+    `${command} api stop`,
+    `${command} api start --deploy`,
+    // Load balancers that the last build started may still read its files.
+    `for old in ${builds}/*; do`,
+    `  case $(basename "$old") in ${build} | "$(basename "$previous")") ;; *) rm -rf "$old" ;; esac`,
+    "done",
+  ]);
+}
+
+function commandScript(folder: string): string {
+  const { home, variables, node, current } = hostedLayout(folder);
+  return `#!/bin/sh
+for file in ${quote(variables)}/*; do [ ! -f "$file" ] || . "$file"; done
+export HOME=${quote(folder)} ALOFT_HOME=${quote(home)} ALOFT_ENDPOINT=local
+exec ${quoteAll([node, "--", join(current, "bin", "aloft")])} "$@"
+`;
+}
