@@ -27,7 +27,7 @@ const quickStart = {
   name: "quick-start",
   setup({ onResolve, onLoad }) {
     onResolve(
-      { filter: /\/(task-format|uploader|remote-link|websocket-stream|proxied-fetch)\.ts$/ },
+      { filter: /\/(task-format|deploy-command|uploader|remote-link|websocket-stream|proxied-fetch)\.ts$/ },
       ({ kind, path }) =>
         kind === "dynamic-import" ? { path: `./${basename(path, ".ts")}.cjs`, external: true } : undefined,
     );
@@ -85,6 +85,17 @@ function licencesOf(inputs) {
   return notices.join("\n\n");
 }
 
+/** `api deploy` fetches libsql's binding for another platform, and checks it against these. */
+function pinnedBindings() {
+  const { packages } = JSON.parse(readFileSync(join(root, "package-lock.json"), "utf8"));
+  const bindings = Object.entries(packages).filter(([path]) => path.startsWith("node_modules/@libsql/"));
+  const pinOf = ([path, { version, integrity }]) => [
+    path.replace("node_modules/", ""),
+    { version, integrity },
+  ];
+  return Object.fromEntries(bindings.map(pinOf));
+}
+
 const id = fingerprintSources();
 const stampFile = join(dist, "build.json");
 const isCurrent = existsSync(stampFile) && JSON.parse(readFileSync(stampFile, "utf8")).id === id;
@@ -100,6 +111,7 @@ if (!isCurrent) {
       uploader: "src/client/uploader.ts",
       "remote-link": "src/client/remote-link.ts",
       "websocket-stream": "src/base/websocket-stream.ts",
+      "deploy-command": "src/cli/deploy/deploy-command.ts",
       "proxied-fetch": "src/base/proxied-fetch.ts",
       ...Object.fromEntries([...BUNDLES].map(([file, name]) => [name, file])),
     },
@@ -129,5 +141,6 @@ if (!isCurrent) {
   for (const file of outputFiles) replace(file.path.slice(dist.length + 1), file.contents);
   replace("third-party-licences.md", licencesOf(Object.keys(metafile.inputs)));
   replace("openapi.json", readFileSync(join(root, "docs/openapi.json")));
+  replace("bindings.json", JSON.stringify(pinnedBindings()));
   replace("build.json", JSON.stringify(stamp));
 }

@@ -19,6 +19,7 @@ import { Buckets } from "./buckets/buckets.ts";
 import { ownRclone } from "./buckets/programs.ts";
 import { readHookLog } from "./hooks.ts";
 import { endNodeWork } from "./host/nodes.ts";
+import { hostedHoldings } from "./hosted-server.ts";
 import { receiveFiles } from "./incoming-files.ts";
 import { acceptLogin } from "./logins.ts";
 import { Notices } from "./notices.ts";
@@ -180,6 +181,7 @@ export class Agent {
         this.notices.expectShutdown();
         return { problems };
       },
+      hostedServer: async () => ({ holdings: await hostedHoldings(node) }),
       hookLog: ({ event }, signal) => readHookLog(node, event, signal),
       startStep: async ({ id, spec }) => ({ pid: await steps.start(id, spec) }),
       awaitStep: ({ id }) => steps.ended(id),

@@ -1,8 +1,7 @@
 // On a node that `api deploy` has put a server on, the agent starts it after a crash or a boot.
 import { execFile } from "node:child_process";
 import { existsSync, renameSync, rmSync, statSync, symlinkSync } from "node:fs";
-import { get, type IncomingMessage } from "node:http";
-import { json } from "node:stream/consumers";
+import type { IncomingMessage } from "node:http";
 import { promisify } from "node:util";
 import { errorMessage } from "../base/errors.ts";
 import { homeLayout } from "../base/home.ts";
@@ -10,7 +9,6 @@ import { hostedLayout } from "../base/hosted-server.ts";
 import { lockHolder } from "../base/lock.ts";
 import { connectSocket } from "../base/sockets.ts";
 import { failure } from "../protocol/failure.ts";
-import type { Holdings } from "../protocol/operations.ts";
 import type { ThisNode } from "./this-node.ts";
 
 const REST_AFTER_FAILURE_MS = 15_000;
@@ -58,9 +56,10 @@ function linkNodejs(link: string): void {
 }
 
 /** Null if no server has ever run here. */
-export async function hostedHoldings(node: ThisNode): Promise<Holdings | null> {
+export async function hostedHoldings(node: ThisNode): Promise<Record<string, number> | null> {
   const { home, current } = hostedLayout(node.layout.home);
   if (!existsSync(current)) return null;
+  const [{ get }, { json }] = await Promise.all([import("node:http"), import("node:stream/consumers")]);
   try {
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const createConnection = () => connectSocket(homeLayout(home).socket);
@@ -69,7 +68,7 @@ export async function hostedHoldings(node: ThisNode): Promise<Holdings | null> {
     });
     const body = await json(response);
     if (response.statusCode !== 200) throw new Error(`It answered with status ${response.statusCode}.`);
-    return body as Holdings;
+    return body as Record<string, number>;
   } catch (error) {
     throw failure("system", "The server on the node does not answer.", { detail: errorMessage(error) });
   }

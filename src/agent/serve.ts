@@ -12,6 +12,7 @@ import { listenOnSocket, tryConnect } from "../base/sockets.ts";
 import { Agent } from "./agent.ts";
 import { keepClaimsFresh } from "./host/ledger.ts";
 import { endNodeProcesses } from "./host/nodes.ts";
+import { serverKeeper } from "./hosted-server.ts";
 import { agentSocket, type NodeLayout, nodeLayout } from "./node-folder.ts";
 import { ThisNode } from "./this-node.ts";
 
@@ -60,12 +61,16 @@ async function runAgent(layout: NodeLayout): Promise<void> {
     return runWarden(layout.home);
   }
   await agent.resume();
+  const keepServer = serverKeeper(node);
   await listenOnSocket(createServer(agent.serve), agentSocket(layout));
   releaseMemoryWhenQuiet();
 
   const folderCheck = setInterval(() => {
     if (agent.isRetiring) return;
-    if (existsSync(layout.state)) return agent.notices.checkFile();
+    if (existsSync(layout.state)) {
+      keepServer();
+      return agent.notices.checkFile();
+    }
     clearInterval(folderCheck);
     // The node is lost, and a lost machine runs nothing.
     void endNodeProcesses(layout.home, 0)

@@ -15,10 +15,14 @@ export async function confirm(
   question: string,
   { byDefault = true, next = USE_YES } = {},
 ): Promise<void> {
+  if (!(await agrees(ui, question, { byDefault, next }))) throw aborted();
+}
+
+export async function agrees(ui: Ui, question: string, { byDefault = false, next = USE_YES } = {}) {
   for (;;) {
     const answer = await ask(ui, `${question} ${byDefault ? "[Y/n]" : "[y/N]"}:`, next);
-    if (/^y(es)?$/i.test(answer) || (answer === "" && byDefault)) return;
-    if (/^(no?)?$/i.test(answer)) throw aborted();
+    if (/^y(es)?$/i.test(answer) || (answer === "" && byDefault)) return true;
+    if (/^(no?)?$/i.test(answer)) return false;
     ui.say("Answer y or n.");
   }
 }

@@ -8,6 +8,7 @@ import type { Autostop, Hook } from "../task/types.ts";
 import { assemble } from "./assemble.ts";
 import { leavesMachinesUseless, makeContainers } from "./containers.ts";
 import { abandonMachines, failOver, failureOf } from "./failover.ts";
+import { refuseAutostopOfServer } from "./hosted-server.ts";
 import { placeLabel } from "./labels.ts";
 import { assertOwnerUnder, listMachines, providerOf, startMachines } from "./machines.ts";
 import { refresh } from "./refresh.ts";
@@ -42,6 +43,7 @@ export async function learnTrueStatus(turn: Turn): Promise<void> {
 
 export async function bringUp(turn: Turn, goal: Goal): Promise<void> {
   const autostop = autostopFor(turn.cluster, goal);
+  refuseAutostopOfServer(turn.cluster, autostop);
   const mustStop = autostop !== null && !autostop.down;
   if (turn.cluster.everUp) {
     if (mustStop) await assertCanStop(turn.world, turn.cluster);

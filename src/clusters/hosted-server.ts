@@ -32,14 +32,20 @@ export async function guardHostedServer(turn: Turn, { purge }: { purge: boolean 
 
 async function riskOfRemoval(turn: Turn): Promise<{ reason: string; detail?: string; next: string } | null> {
   if (turn.cluster.status === "STOPPED") {
-    return { reason: ", which cannot be asked while it is stopped", next: `Run \`aloft start ${turn.name}\`.` };
+    return {
+      reason: ", which cannot be asked while it is stopped",
+      next: `Run \`aloft start ${turn.name}\`.`,
+    };
   }
   try {
     const { holdings } = await turn.call(0, "hostedServer", {});
     const held = Object.entries(holdings ?? {}).filter(([, count]) => count > 0);
     if (held.length === 0) return null;
     const counts = held.map(([kind, count]) => plural(count, kind.replace("_", " ").replace(/s$/, "")));
-    return { reason: `, which has ${counts.join(", ")}`, next: "Log in to it, and end or remove those first." };
+    return {
+      reason: `, which has ${counts.join(", ")}`,
+      next: "Log in to it, and end or remove those first.",
+    };
   } catch (error) {
     turn.signal.throwIfAborted();
     if (!(error instanceof AloftError)) throw error;

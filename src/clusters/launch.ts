@@ -10,6 +10,7 @@ import { requireBuckets } from "./bucket-logins.ts";
 import { assertOpenTo, underOwnersLimits } from "./closed-clusters.ts";
 import { discardMachines, failureOf } from "./failover.ts";
 import { fillBuckets } from "./fill-buckets.ts";
+import { refuseAutostopOfServer } from "./hosted-server.ts";
 import { isNewsOfChange } from "./machines.ts";
 import { mendBuckets, remountBuckets } from "./mount-buckets.ts";
 import { refresh } from "./refresh.ts";
@@ -102,6 +103,7 @@ export async function setAutostop(turn: Turn, { autostop }: OrderOf<"autostop">)
   refuseIfManaged(turn);
   await despiteStaleRecord(turn, async () => {
     await requireUp(turn);
+    refuseAutostopOfServer(turn.cluster, autostop);
     if (autostop && !autostop.down) await assertCanStop(turn.world, turn.cluster);
     await turn.call(0, "setPolicy", { autostop, hooks: turn.cluster.hooks });
     const message = autostop

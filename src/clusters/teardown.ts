@@ -1,6 +1,7 @@
 // Stopping and removing. Either stays owed, and on record, until the provider has confirmed it.
 import { AloftError, type Failure, failure, summarize, toFailure } from "../protocol/failure.ts";
 import type { ClusterRecord, Order, Shutdown } from "../state/records.ts";
+import { guardHostedServer } from "./hosted-server.ts";
 import { deleteMachines, stopMachines } from "./machines.ts";
 import { backoffMs } from "./retry.ts";
 import { failureNote, type Turn } from "./turn.ts";
@@ -53,6 +54,7 @@ export async function stop(turn: Turn, order: Extract<Order, { kind: "stop" }>):
 
 export async function down(turn: Turn, order: Extract<Order, { kind: "down" }>): Promise<void> {
   if (!turn.exists()) return;
+  await guardHostedServer(turn, order);
   const job = turn.cluster.managedJob;
   if (job !== undefined && !order.isByJob) {
     await turn.warn(

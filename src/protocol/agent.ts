@@ -343,6 +343,11 @@ export const AGENT_CALLS = {
     }),
     reply: cancelResultSchema,
   },
+  /** What the server that `api deploy` put on the node answers for, by kind. Null if there is none. */
+  hostedServer: {
+    request: z.object({}),
+    reply: z.object({ holdings: z.record(z.string(), z.number()).nullable() }),
+  },
   prepareShutdown: {
     request: z.object({
       requestId: z.string(),

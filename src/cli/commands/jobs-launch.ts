@@ -1,5 +1,7 @@
+import { aloftHome } from "../../base/home.ts";
 import { plural } from "../../base/words.ts";
 import type { Aloft } from "../../client/aloft.ts";
+import { readDeployment } from "../../protocol/deployment.ts";
 import { AloftError } from "../../protocol/failure.ts";
 import { type AcceptedJobs, type JobPreview, MAX_ARRAY_SIZE } from "../../protocol/managed-jobs.ts";
 import { attachToJob, findJob, managedJobHints } from "../attach-job.ts";
@@ -14,6 +16,8 @@ import type { RunFlags } from "../run-task.ts";
 import { type TaskFlags, taskBody } from "../submission.ts";
 
 const COPYING = "Copying files";
+const DEPLOY_ADVICE =
+  "Jobs are recovered only while this machine is on. `aloft api deploy` sets up a server that always is.";
 
 interface LaunchFlags extends TaskFlags, RunFlags {
   cluster?: string;
@@ -38,6 +42,7 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
   for (const task of preview.tasks) {
     ui.say(...(preview.tasks.length > 1 ? [bold(`Task ${task.name}`)] : []), ...planLines(task));
   }
+  if (dependsOnThisMachine(aloft, preview)) ui.say(DEPLOY_ADVICE);
   if (!flags.yes) {
     // A script gets its job and the job's reason. A person is spared a job that can only fail.
     if (preview.failure) throw new AloftError(preview.failure);
@@ -72,6 +77,11 @@ function checkFlags(
   if (webhook !== undefined && !(/^https?:\/\//.test(webhook) && URL.canParse(webhook))) {
     throw usageError("--webhook takes an http:// or https:// URL.");
   }
+}
+
+function dependsOnThisMachine(aloft: Aloft, { tasks }: JobPreview): boolean {
+  const isPaid = tasks.some(({ candidates: [best] }) => best !== undefined && best.hourly_cost > 0);
+  return isPaid && !aloft.connection.isRemote && !readDeployment(aloftHome())?.bound;
 }
 
 function questionFor({ name, tasks }: JobPreview, { numJobs = 1 }: LaunchFlags): string {

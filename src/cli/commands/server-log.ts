@@ -3,8 +3,10 @@ import { existsSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { aloftHome, homeLayout } from "../../base/home.ts";
 import { cursorOfTail, readLogPage } from "../../base/rotating-log.ts";
+import type { Connection } from "../../client/connection.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { ServerLogEntry, ServerLogPage } from "../../protocol/operations.ts";
+import { connect } from "../connect.ts";
 import { EXIT } from "../exit-codes.ts";
 import { dim, type Line, linesOf, red, yellow } from "../output/text.ts";
 import type { Ui } from "../output/ui.ts";
@@ -18,7 +20,8 @@ interface Source {
 }
 
 export async function showServerLog(ui: Ui, { tail, follow }: { tail: number; follow: boolean }) {
-  const source = ownLog(tail);
+  const { connection } = connect();
+  const source = connection.isRemote ? remoteLog(connection, tail) : ownLog(tail);
   let cursor: string | undefined;
   while (!ui.results.isClosed) {
     const page = await source.read(cursor);
@@ -31,6 +34,12 @@ export async function showServerLog(ui: Ui, { tail, follow }: { tail: number; fo
   }
   ui.report({ path: source.path });
   return EXIT.success;
+}
+
+function remoteLog(connection: Connection, tail: number): Source {
+  const read = (cursor?: string) =>
+    connection.json<ServerLogPage>({ method: "GET", path: "/api/server-log", query: { tail, cursor } });
+  return { path: null, pollMs: 1000, read };
 }
 
 function ownLog(tail: number): Source {

@@ -1,5 +1,6 @@
 import { Argument } from "commander";
 import type { AloftCommand } from "./command.ts";
+import { defineDeployCommand } from "./deploy.ts";
 import * as options from "./options.ts";
 import { flag, hidden, integer } from "./options.ts";
 
@@ -81,6 +82,7 @@ function defineApiCommands(api: AloftCommand): void {
     .description("Show the versions of the client and the server")
     .addOptions(options.unusedConfig(), options.output())
     .runs(async () => (await server()).info);
+  defineDeployCommand(api);
 
   const limit = flag("-l, --limit <count>", "At most this many, or `all` (default: 50)");
   api

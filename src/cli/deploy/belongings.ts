@@ -57,7 +57,8 @@ function plainFiles(kind: Kind, places: Record<string, string>, ...caveats: stri
   const present = Object.entries(places)
     .map(([place, source]) => [place, expandHome(source)] as const)
     .filter(([, source]) => existsSync(source));
-  const files = () => Object.fromEntries(present.map(([place, source]) => [place, readFileSync(source, "utf8")]));
+  const files = () =>
+    Object.fromEntries(present.map(([place, source]) => [place, readFileSync(source, "utf8")]));
   return { kind, sources: present.map(([, source]) => source), caveats, files };
 }
 
@@ -79,7 +80,9 @@ function pools(found: NodePool[]): Belonging {
     sources: [...found.map(({ name }) => `the pool ${name}`), ...keys],
     caveats: [
       "Your ~/.ssh/config and your SSH agent stay here, so aliases, jump hosts and keys with a passphrase will not work.",
-      ...(keyless.length > 0 ? [`These hosts have no identity_file, so no key is copied: ${keyless.join(", ")}.`] : []),
+      ...(keyless.length > 0
+        ? [`These hosts have no identity_file, so no key is copied: ${keyless.join(", ")}.`]
+        : []),
     ],
     files: () => ({
       ...Object.fromEntries(keys.map((key) => [copyOf(key), readFileSync(key, "utf8")])),

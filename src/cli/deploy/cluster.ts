@@ -10,7 +10,7 @@ import { detachable, failureOf, followRequest } from "../attach.ts";
 import { usageError } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
 
-const DEFAULT_PORT = 46590;
+export const DEFAULT_PORT = 46590;
 const CLOUD_MACHINE = { cpus: "2+", memory: "4+", disk_size: 100 };
 
 /** Places where the server's state would not last, or that are this machine. */
@@ -32,7 +32,6 @@ export interface ClusterFlags {
 
 export interface ClusterPlan {
   preview: LaunchPreview;
-  port: number;
   launch(): Promise<Cluster>;
 }
 
@@ -52,7 +51,7 @@ export async function planCluster(ui: Ui, aloft: Aloft, flags: ClusterFlags): Pr
   }
   refuseUnfit(flags.infra?.toLowerCase().split("/")[0]?.replace("k8s", "kubernetes") ?? "");
 
-  const port = flags.port ?? Number(Object.keys(existing?.endpoints ?? {})[0] ?? DEFAULT_PORT);
+  const port = flags.port ?? (isNew ? DEFAULT_PORT : undefined);
   // Any SSH host will do, and a cluster that exists keeps its size.
   const size = isNew && !flags.instanceType && !/^ssh\b/i.test(flags.infra ?? "") ? CLOUD_MACHINE : {};
   const resources = { ...size, use_spot: false, ports: port, labels: { [SERVER_LABEL]: "true" } };
@@ -76,7 +75,7 @@ export async function planCluster(ui: Ui, aloft: Aloft, flags: ClusterFlags): Pr
     if (cluster) return cluster;
     throw failure("conflict", `Cluster ${name} was removed as soon as it was up.`);
   }
-  return { preview, port, launch };
+  return { preview, launch };
 }
 
 export const removal = (name: string) => `ALOFT_ENDPOINT=local aloft down ${name}`;

@@ -56,8 +56,15 @@ export async function deploy(ui: Ui, _args: string[], flags: DeployFlags): Promi
   const cluster = await plan.launch();
   const shell = new NodeShell(home, cluster.name);
   try {
-    const server = await install(ui, { shell, packager, cluster, files, port: plan.port, address: flags.address });
-    await ui.progress.during("Reaching the server", assertReachable(server, cluster, plan.port));
+    const server = await install(ui, {
+      shell,
+      packager,
+      cluster,
+      files,
+      port: flags.port,
+      address: flags.address,
+    });
+    await ui.progress.during("Reaching the server", assertReachable(server, cluster));
     const earlier = savedLogin(home)?.endpoint;
     const user = await logIn(home, server, shell);
     if (earlier && earlier !== server.endpoint) ui.warn([`This replaces your login to ${earlier}.`]);
@@ -100,14 +107,19 @@ function belongingLines(copied: Belonging[], variables: string[], isUpgrade: boo
   if (variables.length > 0) lines.push(`  variables: ${variables.join(", ")}`);
   if (lines.length > 0) return ["The server gets copies of these, and of nothing else:", ...lines];
   if (isUpgrade) return ["The server keeps the credentials, pools and config that it has."];
-  return ["No credentials, pools or config are copied, so the server can launch nothing until it is given some."];
+  return [
+    "No credentials, pools or config are copied, so the server can launch nothing until it is given some.",
+  ];
 }
 
 function questionFor(name: string, { cluster, candidates }: LaunchPreview): string {
-  if (cluster?.cluster_ever_up) return `Upgrading the server on ${name}${costOf(cluster)}. Its state is kept. Proceed?`;
+  if (cluster?.cluster_ever_up)
+    return `Upgrading the server on ${name}${costOf(cluster)}. Its state is kept. Proceed?`;
   const price = priceRange(candidates);
   const month = money((candidates[0]?.hourly_cost ?? 0) * HOURS_A_MONTH);
-  const cost = price ? ` at ${price}. That is about ${month} a month, plus its disk, until you remove it` : "";
+  const cost = price
+    ? ` at ${price}. That is about ${month} a month, plus its disk, until you remove it`
+    : "";
   return `Launching ${name}, which never stops by itself${cost}. Proceed?`;
 }
 
@@ -120,11 +132,14 @@ interface Installation {
   packager: Packager;
   cluster: Cluster;
   files: Files;
-  port: number;
+  port: number | undefined;
   address: string | undefined;
 }
 
-async function install(ui: Ui, { shell, packager, cluster, files, port, address }: Installation): Promise<Login> {
+async function install(
+  ui: Ui,
+  { shell, packager, cluster, files, port, address }: Installation,
+): Promise<Login> {
   const found = await lookAtNode(shell);
   const host = address ?? (found.address || cluster.head_ip || "localhost");
   const listener = planListener(found, host, port);

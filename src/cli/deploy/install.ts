@@ -9,6 +9,7 @@ import { hostAndPort } from "../../base/ports.ts";
 import { quote, quoteAll } from "../../base/shell.ts";
 import { failure } from "../../protocol/failure.ts";
 import { makeCertificate, stillServes } from "./certificate.ts";
+import { DEFAULT_PORT } from "./cluster.ts";
 import { type NodeShell, ON_NODE } from "./node-shell.ts";
 import type { Packager } from "./package.ts";
 
@@ -45,9 +46,13 @@ export async function lookAtNode(shell: NodeShell): Promise<Found> {
   const found = JSON.parse(await shell.run("Looking at the machine", `${ON_NODE.node} -`, program));
   const build: Build | undefined = found.build ? JSON.parse(found.build) : undefined;
   if (build && isNewer(build, BUILD)) {
-    throw failure("conflict", `The deployed server, ${build.version} (${build.id}), is newer than this Aloft.`, {
-      next: "Upgrade Aloft here first: an older server may not be able to read the newer one's state.",
-    });
+    throw failure(
+      "conflict",
+      `The deployed server, ${build.version} (${build.id}), is newer than this Aloft.`,
+      {
+        next: "Upgrade Aloft here first: an older server may not be able to read the newer one's state.",
+      },
+    );
   }
   return { ...found, build };
 }
@@ -70,7 +75,7 @@ export interface Listener {
 }
 
 /** Whatever else an admin has written in server.yaml stays. */
-export function planListener(found: Found, host: string, port: number): Listener {
+export function planListener(found: Found, host: string, wantedPort: number | undefined): Listener {
   const { certificate: cert_file, certificateKey: key_file } = hostedLayout(found.folder);
   const settings = parseDocument(found.settings);
   if (settings.errors.length > 0) {
@@ -78,6 +83,7 @@ export function planListener(found: Found, host: string, port: number): Listener
       detail: settings.errors[0]?.message,
     });
   }
+  const port = wantedPort ?? Number(settings.get("port") ?? DEFAULT_PORT);
   const endpoint = `https://${hostAndPort(host, port)}`;
   settings.set("port", port);
   settings.set("public_url", endpoint);
@@ -104,11 +110,13 @@ export function variableFiles(variables: Record<string, string>): Files {
 
 export async function activate(shell: NodeShell, found: Found, build: string, files: Files): Promise<void> {
   const { installing, current, builds, command } = ON_NODE;
-  const writes = Object.entries({ ...files, [command]: commandScript(found.folder) }).flatMap(([path, text]) => [
-    `mkdir -p ${quote(dirname(path))}`,
-    `printf %s ${quote(text)} >${quote(`${path}.new`)}`,
-    `mv ${quoteAll([`${path}.new`, path])}`,
-  ]);
+  const writes = Object.entries({ ...files, [command]: commandScript(found.folder) }).flatMap(
+    ([path, text]) => [
+      `mkdir -p ${quote(dirname(path))}`,
+      `printf %s ${quote(text)} >${quote(`${path}.new`)}`,
+      `mv ${quoteAll([`${path}.new`, path])}`,
+    ],
+  );
   await shell.script("Starting the server", [
     `touch ${installing}`,
     `trap 'rm -f ${installing}' EXIT`,

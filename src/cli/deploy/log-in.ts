@@ -1,28 +1,21 @@
 // From a server that runs to a saved login that works.
 import { userInfo } from "node:os";
-import { setTimeout } from "node:timers/promises";
-import { type Login, saveLogin, savedLogin } from "../../client/login.ts";
+import { type Login, savedLogin, saveLogin } from "../../client/login.ts";
 import type { IssuedToken, UserInfo } from "../../protocol/accounts.ts";
 import type { Cluster } from "../../protocol/api.ts";
 import { failure, isFailure, summarize, toFailure } from "../../protocol/failure.ts";
 import { connectTo } from "../connect.ts";
 import type { NodeShell } from "./node-shell.ts";
 
-/** A cloud's new firewall rule can take a moment. */
-const REACH_PATIENCE_MS = 15_000;
-
-export async function assertReachable(login: Login, cluster: Cluster, port: number): Promise<void> {
-  const signal = AbortSignal.timeout(REACH_PATIENCE_MS);
-  let detail = "Nothing answers, as when a firewall drops the packets.";
-  while (!signal.aborted) {
-    try {
-      await connectTo(login).connection.json({ method: "GET", path: "/api/health", signal });
-      return;
-    } catch (error) {
-      if (!signal.aborted) detail = summarize(toFailure(error));
-      await setTimeout(1000);
-    }
+export async function assertReachable(login: Login, cluster: Cluster): Promise<void> {
+  let detail: string;
+  try {
+    await connectTo(login).connection.json({ method: "GET", path: "/api/health" });
+    return;
+  } catch (error) {
+    detail = summarize(toFailure(error));
   }
+  const port = new URL(login.endpoint).port || "443";
   const tunnel = `ALOFT_ENDPOINT=local aloft port-forward ${cluster.name} ${port}`;
   throw failure("unreachable", `The server runs, but this machine cannot reach it at ${login.endpoint}.`, {
     code: "server_unreachable",
