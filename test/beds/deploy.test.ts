@@ -25,7 +25,8 @@ test("a deployed server recovers a job with the laptop off, outlives crashes and
   const pools = { office: parse(poolFile([box])).lab, lab: parse(poolFile([worker])).lab };
   writeFiles(laptop.home, { "ssh_node_pools.yaml": stringify(pools) });
   writeFiles(laptop.userHome, { ".aws/config": "[default]\nregion = us-east-1\n" });
-  const serverPid = async () => (await laptop.json(["api", "info"])).server.pid;
+  const serverPid = async () =>
+    JSON.parse(await box.sh(`${NODE}.local/bin/aloft api info -o json`)).server.pid;
   const job = async () => (await laptop.json(["jobs", "queue"]))[0];
   const starts = async () => (await worker.sh("cat /tmp/starts 2>/dev/null | wc -l")).trim();
 

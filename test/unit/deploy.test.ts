@@ -8,7 +8,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { makeCertificate, stillServes } from "../../src/cli/deploy/certificate.ts";
 import { assertReachable } from "../../src/cli/deploy/log-in.ts";
 import { Packager } from "../../src/cli/deploy/package.ts";
-import { scratchFolder, writeFiles } from "../support/scratch.ts";
+import { scratch, writeFiles } from "../support/scratch.ts";
 
 const YEAR_MS = 365 * 86_400_000;
 
@@ -43,7 +43,7 @@ test("a port that cannot be reached is explained, with the ways around it", asyn
 });
 
 test("another platform's binding is fetched with npm once, and only if it is the pinned one", async () => {
-  const root = scratchFolder();
+  const root = scratch();
   writeFiles(root, {
     "bin/aloft": "",
     "package.json": "{}",

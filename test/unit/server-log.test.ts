@@ -4,7 +4,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { cursorOfTail, readLogPage, rotate } from "../../src/base/rotating-log.ts";
 import { healthCheck } from "../../src/server/health.ts";
 import { log } from "../../src/server/log.ts";
-import { scratchFolder } from "../support/scratch.ts";
+import { scratch } from "../support/scratch.ts";
 
 function readOn(path, cursor) {
   const page = readLogPage(path, cursor);
@@ -20,7 +20,7 @@ function captureLog() {
 }
 
 test("a reader misses no line and sees none twice, however often the log is rotated between its reads", async () => {
-  const folder = scratchFolder();
+  const folder = scratch();
   const path = join(folder, "log");
   appendFileSync(path, "a\nb\nhalf");
   const first = readOn(path, await cursorOfTail(path, 0));
