@@ -70,13 +70,16 @@ async function annsThings({ ann, server, ok, adminToken }, outside) {
   const secrets = { SECRET: PLANTED.secret };
   const sleeping = { secrets, envs: { PRIVATE: PRIVATE_ENV }, run: 'echo "length ${#SECRET}"; sleep 600' };
   const webhook = `${outside.url}/hooks/${PLANTED.webhook}`;
-  const submit = async (fields, body = {}) =>
-    (await ann.post("/jobs", request({ task: taskOf({ secrets, ...fields }), webhook, ...body }))).job_ids[0];
+  const submit = async (fields) =>
+    (await ann.post("/jobs", request({ task: taskOf({ secrets, ...fields }), webhook, git: { token: PLANTED.git } }))).job_ids[0];
 
   await ann.carryOut("annc", "launch", { task: taskOf({ ...sleeping, resources: { ...ON_LAB, accelerators: "H100:1" } }) });
   const runningJob = await submit(sleeping);
   const failedJob = await submit({ run: "echo failing; exit 3" });
-  const gitJob = await submit({ workdir: { url: `${outside.url}/repo.git`, ref: "main" } }, { git: { token: PLANTED.git } });
+  // Only on the server's own machine is a repository cloned by the server.
+  const cloning = ["launch", "-yc", "cloned", "--infra", "ssh/lab", "--git-url", `${outside.url}/repo.git`, "true"];
+  await server.run(cloning, { env: { GIT_TOKEN: PLANTED.git } });
+  expect(outside.heard.join()).toContain("repo.git");
   const guarded = { ...SERVICE.service, load_balancer: { token_secret: "KEY" } };
   const serving = { ...SERVICE, service: guarded, secrets: { KEY: PLANTED.service }, run: `exec perl -e '${SERVER}'` };
   const { endpoint } = await ann.post("/services/web/up", request({ task: taskOf(serving) }));
@@ -91,14 +94,13 @@ async function annsThings({ ann, server, ok, adminToken }, outside) {
   await new Store(database).addBucket("s3://anns", bucketRecord("anns", owner));
   await database.destroy();
 
-  const reaches = (id, pattern) => until(async () => pattern.test((await ann.get(`/jobs/${id}/why`)).status));
-  await reaches(runningJob, /RUNNING/);
-  for (const id of [failedJob, gitJob]) await until(async () => (await ann.get(`/jobs/${id}/why`)).done);
+  await until(async () => (await ann.get(`/jobs/${runningJob}/why`)).status === "RUNNING");
+  await until(async () => (await ann.get(`/jobs/${failedJob}/why`)).done);
   await until(async () => (await fetch(endpoint, { headers: { authorization: `Bearer ${PLANTED.service}` } })).ok);
   await until(() => outside.heard.some((url) => url.includes(PLANTED.webhook)));
   const spare = await ok(adminToken, "POST", "/api/tokens", { user: "ann" });
   const names = { cluster: "annc", service: "web", volume, bucket: "s3://anns", tokenId: spare.id, port: 22 };
-  return { ...names, waitingRequest: waiting.request_id, runningJob, failedJob, gitJob };
+  return { ...names, waitingRequest: waiting.request_id, runningJob, failedJob };
 }
 
 /** Gives only the status of what never ends by itself. */
@@ -177,11 +179,11 @@ test("each operation refuses those who may not call it, answers as documented, a
     const ofJob = (await person.get(`/jobs/${things.runningJob}/why`)).tasks[0].current_cluster_name;
     const managed = await person.get(`/clusters?verbose=true&names=${replica}&names=${ofJob}`);
     expect(managed.clusters).toHaveLength(2);
-    const git = [await person.get(`/jobs/${things.gitJob}/why`), (await person.attempt(`/jobs/${things.gitJob}/tasks/0/log`)).text];
+    const git = await person.get("/clusters/cloned/why");
     shown.get(person).push(JSON.stringify([clusters, managed, git]));
   }
   const escaping = await vic.attempt(`/clusters/annc/jobs/1/log?follow=false&file=${encodeURIComponent("../../../../../../etc/passwd")}`);
-  expect([escaping.status, escaping.text]).toEqual([404, expect.not.stringContaining("root:")]);
+  expect([escaping.status, escaping.text]).toEqual([400, expect.stringContaining("has no log named")]);
   expect(await standing()).toEqual(before);
   const onHost = await lab.box.processes();
 

@@ -80,19 +80,19 @@ export function installation({ files = {}, config = undefined, env = {}, homeNam
   }
 
   async function endManagedJobs() {
-    await run(["jobs", "cancel", "--all", "--yes"]);
+    await run(["jobs", "cancel", "--all-users", "--yes"]);
     await until(async () =>
-      (await json(["jobs", "queue", "-a"])).every((row) => row.schedule_state === "DONE"),
+      (await json(["jobs", "queue", "-au"])).every((row) => row.schedule_state === "DONE"),
     );
   }
 
   onTestFinished(async () => {
     for (const child of running) child.kill("SIGKILL");
     try {
-      if (existsSync(join(home, "services"))) await run(["serve", "down", "--all", "--yes", "--purge"]);
+      if (existsSync(join(home, "services"))) await run(["serve", "down", "--all-users", "--yes", "--purge"]);
       if (existsSync(join(home, "jobs"))) await endManagedJobs();
     } finally {
-      await run(["down", "--all", "--yes", "--purge"]);
+      await run(["down", "--all-users", "--yes", "--purge"]);
       await run(["api", "stop"]);
     }
     rmSync(root, { recursive: true, force: true, maxRetries: 3 });

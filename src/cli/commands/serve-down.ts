@@ -11,17 +11,18 @@ const NEWS = { removed: "is removed", removing: "is being removed", not_found: "
 export async function down(
   ui: Ui,
   names: string[],
-  flags: DeleteFlags & { replicaId?: number },
+  flags: DeleteFlags & { replicaId?: number; allUsers?: boolean },
 ): Promise<number> {
-  const { replicaId, purge, async: isAsync } = flags;
-  checkSelection("service", names, flags);
+  const { replicaId, purge, async: isAsync, allUsers } = flags;
+  const all = flags.all || allUsers;
+  checkSelection("service", names, { all });
   if (replicaId !== undefined && (names.length !== 1 || names.some(isPattern)))
     throw usageError("--replica-id needs the name of exactly one service.");
   const aloft = connect();
-  const { services, unmatched } = await aloft.services.status(names);
+  const { services, unmatched } = await aloft.services.status(names, { all_users: allUsers });
   sayUnmatched(ui, "service", unmatched);
   if (services.length === 0) {
-    ui.report([], () => (flags.all ? ["No existing services."] : []));
+    ui.report([], () => (all ? ["No existing services."] : []));
     return EXIT.success;
   }
 
