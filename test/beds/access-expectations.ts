@@ -19,7 +19,17 @@ export const request = (fields = {}) => ({ request_id: randomUUID(), ...fields }
  * `owner`: only its owner or an admin. `params` name things of Ann's, and `body` is one that she could send.
  * The changes come in an order in which she can make them all. `status` is what she then gets, if no success.
  */
-export function expectations({ cluster, waitingRequest, runningJob, failedJob, service, volume, bucket, tokenId, port }) {
+export function expectations({
+  cluster,
+  waitingRequest,
+  runningJob,
+  failedJob,
+  service,
+  volume,
+  bucket,
+  tokenId,
+  port,
+}) {
   const task = taskOf({});
   const onCluster = { name: cluster };
   const onService = { name: service };

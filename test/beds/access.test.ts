@@ -15,8 +15,20 @@ import { expectations, ON_LAB, request, SERVICE, taskOf } from "./access-expecta
 import { CLIENT_IP, host, labUser } from "./bed.ts";
 import { SERVER } from "./service-suite.ts";
 
-const ROLE_OF = { anyone: "public", reader: "viewer", maker: "user", owner: "user", admin: "admin", socket: "socket" };
-const PLANTED = { secret: "planted-secret-41c7", git: "planted-git-token-9e02", webhook: "planted-hook-77ab", service: "planted-key-d3f1-0123456789" };
+const ROLE_OF = {
+  anyone: "public",
+  reader: "viewer",
+  maker: "user",
+  owner: "user",
+  admin: "admin",
+  socket: "socket",
+};
+const PLANTED = {
+  secret: "planted-secret-41c7",
+  git: "planted-git-token-9e02",
+  webhook: "planted-hook-77ab",
+  service: "planted-key-d3f1-0123456789",
+};
 const PRIVATE_ENV = "only-for-ann-5b19";
 
 /** Stands for a webhook's receiver and a git host, both of which turn everyone away. */
@@ -46,7 +58,10 @@ async function labTeam(settings = "") {
     },
   });
   const admin = { token: lab.adminToken };
-  const people = Object.entries({ ann, bob, vic, admin }).map(([name, one]) => [name, { ...one, ...as(one) }]);
+  const people = Object.entries({ ann, bob, vic, admin }).map(([name, one]) => [
+    name,
+    { ...one, ...as(one) },
+  ]);
   return { ...lab, box, ...Object.fromEntries(people) };
 }
 
@@ -71,17 +86,38 @@ async function annsThings({ ann, server, ok, adminToken }, outside) {
   const sleeping = { secrets, envs: { PRIVATE: PRIVATE_ENV }, run: 'echo "length ${#SECRET}"; sleep 600' };
   const webhook = `${outside.url}/hooks/${PLANTED.webhook}`;
   const submit = async (fields) =>
-    (await ann.post("/jobs", request({ task: taskOf({ secrets, ...fields }), webhook, git: { token: PLANTED.git } }))).job_ids[0];
+    (
+      await ann.post(
+        "/jobs",
+        request({ task: taskOf({ secrets, ...fields }), webhook, git: { token: PLANTED.git } }),
+      )
+    ).job_ids[0];
 
-  await ann.carryOut("annc", "launch", { task: taskOf({ ...sleeping, resources: { ...ON_LAB, accelerators: "H100:1" } }) });
+  await ann.carryOut("annc", "launch", {
+    task: taskOf({ ...sleeping, resources: { ...ON_LAB, accelerators: "H100:1" } }),
+  });
   const runningJob = await submit(sleeping);
   const failedJob = await submit({ run: "echo failing; exit 3" });
   // Only on the server's own machine is a repository cloned by the server.
-  const cloning = ["launch", "-yc", "cloned", "--infra", "ssh/lab", "--git-url", `${outside.url}/repo.git`, "true"];
+  const cloning = [
+    "launch",
+    "-yc",
+    "cloned",
+    "--infra",
+    "ssh/lab",
+    "--git-url",
+    `${outside.url}/repo.git`,
+    "true",
+  ];
   await server.run(cloning, { env: { GIT_TOKEN: PLANTED.git } });
   expect(outside.heard.join()).toContain("repo.git");
   const guarded = { ...SERVICE.service, load_balancer: { token_secret: "KEY" } };
-  const serving = { ...SERVICE, service: guarded, secrets: { KEY: PLANTED.service }, run: `exec perl -e '${SERVER}'` };
+  const serving = {
+    ...SERVICE,
+    service: guarded,
+    secrets: { KEY: PLANTED.service },
+    run: `exec perl -e '${SERVER}'`,
+  };
   const { endpoint } = await ann.post("/services/web/up", request({ task: taskOf(serving) }));
   // The host's one GPU is taken.
   const wanting = taskOf({ secrets, resources: { ...ON_LAB, accelerators: "H100:1" } });
@@ -96,7 +132,9 @@ async function annsThings({ ann, server, ok, adminToken }, outside) {
 
   await until(async () => (await ann.get(`/jobs/${runningJob}/why`)).status === "RUNNING");
   await until(async () => (await ann.get(`/jobs/${failedJob}/why`)).done);
-  await until(async () => (await fetch(endpoint, { headers: { authorization: `Bearer ${PLANTED.service}` } })).ok);
+  await until(
+    async () => (await fetch(endpoint, { headers: { authorization: `Bearer ${PLANTED.service}` } })).ok,
+  );
   await until(() => outside.heard.some((url) => url.includes(PLANTED.webhook)));
   const spare = await ok(adminToken, "POST", "/api/tokens", { user: "ann" });
   const names = { cluster: "annc", service: "web", volume, bucket: "s3://anns", tokenId: spare.id, port: 22 };
@@ -126,7 +164,11 @@ test("each operation refuses those who may not call it, answers as documented, a
   const things = await annsThings(lab, outside);
   const expected = expectations(things);
   expect(Object.keys(expected).sort()).toEqual(OPERATIONS.map(({ operationId }) => operationId).sort());
-  const steps = Object.entries(expected).map(([id, step]) => ({ ...step, id, operation: OPERATIONS.find(({ operationId }) => operationId === id) }));
+  const steps = Object.entries(expected).map(([id, step]) => ({
+    ...step,
+    id,
+    operation: OPERATIONS.find(({ operationId }) => operationId === id),
+  }));
 
   const shown = new Map([ann, bob, vic, admin, null].map((person) => [person, []]));
   async function statusOf({ operation, params, query, body, isEndless, spendsToken }, person) {
@@ -146,13 +188,19 @@ test("each operation refuses those who may not call it, answers as documented, a
     const label = `${step.id} as ${person?.name ?? (person ? "an admin" : "nobody")}: ${shown.get(person).at(-1)}`;
     expect.soft(status, label.slice(0, 600)).toBe(wanted);
   }
-  const expectAllowed = (step, person) => expectStatus(step, person, step.status ?? Number(Object.keys(step.operation.responses)[0]));
+  const expectAllowed = (step, person) =>
+    expectStatus(step, person, step.status ?? Number(Object.keys(step.operation.responses)[0]));
 
   async function standing() {
     const pick = (rows, ...keys) => rows.map((row) => keys.map((key) => row[key]));
     const all = (path) => admin.get(`${path}?all_users=true&all=true`);
     return [
-      pick((await all("/clusters")).clusters.filter(({ name }) => name === "annc"), "status", "autostop", "launched_at"),
+      pick(
+        (await all("/clusters")).clusters.filter(({ name }) => name === "annc"),
+        "status",
+        "autostop",
+        "launched_at",
+      ),
       pick(await all("/clusters/annc/jobs"), "job_id", "status"),
       pick(await all("/requests"), "request_id", "finished_at"),
       pick((await all("/jobs")).tasks, "job_id", "status"),
@@ -169,7 +217,8 @@ test("each operation refuses those who may not call it, answers as documented, a
     const { who, operation, refusal = 403 } = step;
     expect.soft(operation["x-role"], step.id).toBe(step.role ?? ROLE_OF[who]);
     await (who === "anyone" ? expectAllowed(step, null) : expectStatus(step, null, 401));
-    const refused = { maker: [vic], owner: [vic, bob], admin: [vic, bob], socket: [vic, bob, admin] }[who] ?? [];
+    const refused =
+      { maker: [vic], owner: [vic, bob], admin: [vic, bob], socket: [vic, bob, admin] }[who] ?? [];
     for (const person of refused) await expectStatus(step, person, refusal);
     if (who === "reader") for (const person of [vic, bob, ann]) await expectAllowed(step, person);
   }
@@ -182,13 +231,16 @@ test("each operation refuses those who may not call it, answers as documented, a
     const git = await person.get("/clusters/cloned/why");
     shown.get(person).push(JSON.stringify([clusters, managed, git]));
   }
-  const escaping = await vic.attempt(`/clusters/annc/jobs/1/log?follow=false&file=${encodeURIComponent("../../../../../../etc/passwd")}`);
+  const escaping = await vic.attempt(
+    `/clusters/annc/jobs/1/log?follow=false&file=${encodeURIComponent("../../../../../../etc/passwd")}`,
+  );
   expect([escaping.status, escaping.text]).toEqual([400, expect.stringContaining("has no log named")]);
   expect(await standing()).toEqual(before);
   const onHost = await lab.box.processes();
 
   // The same calls go through for those who may make them, so it was who asked that was refused.
-  for (const step of steps.filter(({ who }) => who === "maker" || who === "owner")) await expectAllowed(step, ann);
+  for (const step of steps.filter(({ who }) => who === "maker" || who === "owner"))
+    await expectAllowed(step, ann);
   for (const step of steps.filter(({ who }) => who === "admin")) await expectAllowed(step, admin);
   expect((await vic.attempt("/openapi.json")).text).toBe(DOCUMENT_TEXT);
 
@@ -205,7 +257,8 @@ test("each operation refuses those who may not call it, answers as documented, a
   expect(places["the audit log"]).toContain("launchJobs");
   expect(places["command lines"]).toContain("IO::Socket::INET");
   for (const secret of [...Object.values(PLANTED), ...[ann, bob, vic, admin].map(({ token }) => token)]) {
-    for (const [place, text] of Object.entries(places)) expect.soft(text.includes(secret), `${secret} in ${place}`).toBe(false);
+    for (const [place, text] of Object.entries(places))
+      expect.soft(text.includes(secret), `${secret} in ${place}`).toBe(false);
   }
 });
 
@@ -215,17 +268,24 @@ test("names, patterns, --all and request ids reach only the caller's own things"
   const sleeping = { task: taskOf({ name: "same", run: 'echo "by $SKYPILOT_USER"; sleep 600' }) };
   const codeOf = async (person, path, body) => (await person.attempt(path, body)).body.error?.code;
 
-  const race = await Promise.all([ann, bob].map((person) => person.attempt("/clusters/c1/launch", request(sleeping))));
+  const race = await Promise.all(
+    [ann, bob].map((person) => person.attempt("/clusters/c1/launch", request(sleeping))),
+  );
   expect(race.map(({ status }) => status).sort()).toEqual([202, 403]);
   const [first, second] = race[0].status === 202 ? [ann, bob] : [bob, ann];
   const { request_id: usedId } = race.find(({ status }) => status === 202).body;
   await first.attempt(`/requests/${usedId}/events`);
   await second.carryOut("c2", "launch", sleeping);
-  await until(async () => (await vic.attempt("/clusters/c2/jobs/1/log?follow=false")).text.includes(`by ${second.name}`));
+  await until(async () =>
+    (await vic.attempt("/clusters/c2/jobs/1/log?follow=false")).text.includes(`by ${second.name}`),
+  );
   for (const person of [first, second, admin])
-    expect(await codeOf(person, "/clusters/c3/launch", { ...sleeping, request_id: usedId })).toBe("request_id_taken");
+    expect(await codeOf(person, "/clusters/c3/launch", { ...sleeping, request_id: usedId })).toBe(
+      "request_id_taken",
+    );
 
-  const listed = async (person, query) => (await person.get(`/clusters?${query}`)).clusters.map(({ name }) => name).sort();
+  const listed = async (person, query) =>
+    (await person.get(`/clusters?${query}`)).clusters.map(({ name }) => name).sort();
   expect(await listed(first, "")).toEqual(["c1"]);
   expect(await listed(first, "names=c*")).toEqual(["c1"]);
   expect(await listed(first, "names=c2")).toEqual(["c2"]);
@@ -246,13 +306,16 @@ test("names, patterns, --all and request ids reach only the caller's own things"
   await first.post("/jobs", submission);
   expect(await codeOf(second, "/jobs", submission)).toBe("request_id_taken");
   await second.post("/jobs", request(sleeping));
-  const jobs = async (person, query) => (await person.get(`/jobs?${query}`)).tasks.map(({ job_id }) => job_id);
+  const jobs = async (person, query) =>
+    (await person.get(`/jobs?${query}`)).tasks.map(({ job_id }) => job_id);
   expect(await jobs(second, "")).toEqual([4]);
   expect(await jobs(second, `user=${first.name}&search=AM&before_id=3&limit=1`)).toEqual([2]);
   expect(await jobs(vic, "search=s_m")).toEqual([]);
   expect((await first.get("/jobs/latest/why")).job_id).toBe(3);
   const ofJob = await until(async () => (await first.get("/jobs/1/why")).tasks[0].current_cluster_name);
-  expect(await codeOf(second, `/clusters/${ofJob}/launch`, request(sleeping))).toMatch(/forbidden|name_reserved/);
+  expect(await codeOf(second, `/clusters/${ofJob}/launch`, request(sleeping))).toMatch(
+    /forbidden|name_reserved/,
+  );
   expect(await codeOf(second, "/jobs/cancel", { all: true, all_users: true })).toBe("forbidden");
   expect((await second.post("/jobs/cancel", { name: "same" })).cancelled).toEqual([4]);
   expect((await admin.post("/jobs/cancel", { all: true })).cancelled).toEqual([]);
@@ -261,10 +324,16 @@ test("names, patterns, --all and request ids reach only the caller's own things"
 
   // The names of a service's next replica, and of its requests, can be worked out from the last one's.
   await first.post("/services/web/up", request({ task: taskOf({ ...SERVICE, run: "sleep 600" }) }));
-  const launch = await until(async () => (await first.get("/requests?all=true")).find(({ cluster_name }) => cluster_name.startsWith("web-r1")));
+  const launch = await until(async () =>
+    (await first.get("/requests?all=true")).find(({ cluster_name }) => cluster_name.startsWith("web-r1")),
+  );
   const next = (text) => text.replace("-r1-", "-r2-");
-  expect(await codeOf(second, `/clusters/${next(launch.cluster_name)}/launch`, request(sleeping))).toBe("name_reserved");
-  expect((await second.attempt("/clusters/c2/exec", { ...sleeping, request_id: next(launch.request_id) })).status).toBe(400);
+  expect(await codeOf(second, `/clusters/${next(launch.cluster_name)}/launch`, request(sleeping))).toBe(
+    "name_reserved",
+  );
+  expect(
+    (await second.attempt("/clusters/c2/exec", { ...sleeping, request_id: next(launch.request_id) })).status,
+  ).toBe(400);
   const laptop = lab.laptop(second.token);
   expect(await laptop.json(["serve", "down", "-ay"])).toEqual([]);
   expect((await laptop.json(["down", "-ay"])).map(({ cluster_name }) => cluster_name)).toEqual(["c2"]);
@@ -280,7 +349,8 @@ test("the server's own clusters and jobs are closed to a remote admin, who may s
   const statusOf = async (path, body) => (await call(adminToken, "POST", `/api${path}`, body)).status;
   const task = { command: "true", cwd: "/" };
   expect(await statusOf("/clusters/here/preview", { task })).toBe(403);
-  for (const kind of ["launch", "exec"]) expect(await statusOf(`/clusters/here/${kind}`, request({ task }))).toBe(403);
+  for (const kind of ["launch", "exec"])
+    expect(await statusOf(`/clusters/here/${kind}`, request({ task }))).toBe(403);
   expect(await statusOf("/clusters/here/start", request())).toBe(403);
   expect(await statusOf("/jobs/1/retry", request())).toBe(403);
   expect(await statusOf("/clusters/here/cancel", { all: true })).toBe(200);

@@ -17,8 +17,17 @@ const owner = { user: { id: "1234abcd", name: "root" }, role: "admin" };
 
 async function records() {
   const database = await openDatabase(":memory:");
-  const observer = { requestChanged() {}, statusChanged: async () => [], bug: (error) => expect.fail(error.stack) };
-  const world = { store: new Store(database), clock: systemClock, storage: { endpointOf: () => null }, observer };
+  const observer = {
+    requestChanged() {},
+    statusChanged: async () => [],
+    bug: (error) => expect.fail(error.stack),
+  };
+  const world = {
+    store: new Store(database),
+    clock: systemClock,
+    storage: { endpointOf: () => null },
+    observer,
+  };
   return { world, store: world.store, jobStore: new JobStore(database) };
 }
 
@@ -27,13 +36,25 @@ test.each(["launch", "exec", "start", "stop", "down", "autostop"])(
   async (kind) => {
     const { world, store } = await records();
     const usage = { seconds: 0, cost: 0, running: null };
-    const cluster = { id: "1", name: "c", user: ann.user, status: "INIT", fleet: null, owed: null, failure: null, usage };
+    const cluster = {
+      id: "1",
+      name: "c",
+      user: ann.user,
+      status: "INIT",
+      fleet: null,
+      owed: null,
+      failure: null,
+      usage,
+    };
     await store.commit({ cluster });
     const waiting = { status: "PENDING", failure: null, jobId: null, finishedAt: null };
     await store.addRequest({ id: "late", clusterName: "c", kind, order: { kind }, ...bob, ...waiting });
     await new Clusters(world).resume();
     await until(async () => (await store.request("late")).finishedAt);
-    expect((await store.request("late")).failure).toMatchObject({ code: "forbidden", message: "Cluster c belongs to ann." });
+    expect((await store.request("late")).failure).toMatchObject({
+      code: "forbidden",
+      message: "Cluster c belongs to ann.",
+    });
     expect(await store.cluster("c")).toMatchObject(cluster);
   },
 );
@@ -42,8 +63,12 @@ test("another's volume is mounted only by an admin, or if it is shared", async (
   const { world, store, jobStore } = await records();
   await store.saveVolume(volumeRecord("data", ann.user));
   const tasks = [{ volumes: [{ kind: "existing", name: "data" }] }];
-  const mount = (actor, shared = undefined) => new Volumes(world, jobStore).admit(tasks, { actor, command: "c", shared }, async () => "stored");
-  expect(await failureOf(mount(bob))).toMatchObject({ code: "forbidden", next: expect.stringContaining("shared_volumes") });
+  const mount = (actor, shared = undefined) =>
+    new Volumes(world, jobStore).admit(tasks, { actor, command: "c", shared }, async () => "stored");
+  expect(await failureOf(mount(bob))).toMatchObject({
+    code: "forbidden",
+    next: expect.stringContaining("shared_volumes"),
+  });
   expect(await store.volume("data")).toEqual(volumeRecord("data", ann.user));
   expect([await mount(ann), await mount(owner), await mount(bob, ["data"])]).toEqual(Array(3).fill("stored"));
 });
@@ -52,12 +77,17 @@ test("a bucket is whose task first named it, and others may only read it by its 
   const { world, store, jobStore } = await records();
   const buckets = new Buckets(world, jobStore);
   const use = (actor, name, mount) =>
-    buckets.admit([{ buckets: [{ bucket: { store: "s3", name }, ...mount }], config: {} }], { actor, command: null }, async () => "stored");
+    buckets.admit(
+      [{ buckets: [{ bucket: { store: "s3", name }, ...mount }], config: {} }],
+      { actor, command: null },
+      async () => "stored",
+    );
   const named = { mode: "COPY", named: { persistent: false } };
   const race = await Promise.allSettled([use(ann, "new", named), use(bob, "new", named)]);
   expect(race.map(({ status }) => status)).toEqual(["fulfilled", "rejected"]);
   expect((await failureOf(use(bob, "new", { mode: "MOUNT" }))).message).toBe("s3://new belongs to ann.");
-  for (const mount of [{ mode: "COPY" }, { mode: "MOUNT", readOnly: true }]) expect(await use(bob, "new", mount)).toBe("stored");
+  for (const mount of [{ mode: "COPY" }, { mode: "MOUNT", readOnly: true }])
+    expect(await use(bob, "new", mount)).toBe("stored");
   await use(owner, "new", named);
   expect((await store.bucket("s3://new")).user).toEqual(ann.user);
 
@@ -68,8 +98,13 @@ test("a bucket is whose task first named it, and others may only read it by its 
 });
 
 test("the home's owner lists what they made under another id, or none, and no team member's things", () => {
-  const things = [{ name: "renamed", user: { id: "ffff0000", name: "me" } }, { name: "old" }, { name: "anns", user: ann.user }];
-  const listed = (caller) => select(caller, things, { names: [] }, (thing) => thing).chosen.map(({ name }) => name);
+  const things = [
+    { name: "renamed", user: { id: "ffff0000", name: "me" } },
+    { name: "old" },
+    { name: "anns", user: ann.user },
+  ];
+  const listed = (caller) =>
+    select(caller, things, { names: [] }, (thing) => thing).chosen.map(({ name }) => name);
   expect(listed(owner)).toEqual(["renamed", "old"]);
   expect(listed(ann)).toEqual(["anns"]);
   expect(listed({ ...bob, role: "viewer" })).toEqual(["renamed", "old", "anns"]);
