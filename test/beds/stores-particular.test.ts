@@ -104,6 +104,18 @@ describe("S3", () => {
     expect((await access()).expiresAt).toBe(Date.parse("2100-01-01T00:00:00Z"));
   });
 
+  test("a remote user's node gets a token for its bucket, and the server's keys only if an admin shares them", async () => {
+    const { store, storage, bucket } = await using(s3Store());
+    await storage.ensure(bucket, CALL);
+    const access = (isAdmin, sharedStores = []) =>
+      storage.access(bucket, true, { config: { remote: { isAdmin, powers: [], sharedStores } } });
+    expect((await access(false)).store.login.accessKeyId).not.toBe(USER_KEY);
+    store.access.mayFederate = false;
+    expect((await failureOf(access(false, ["r2"]))).next).toContain("add s3 to `shared_store_logins`");
+    for (const granted of [await access(false, ["s3"]), await access(true)])
+      expect(granted.store.login.accessKeyId).toBe(USER_KEY);
+  });
+
   test("a denied bucket and a bad login are told apart, and a public bucket needs none", async () => {
     const { store, storage, bucket, inspect, upload } = await using(s3Store());
     await storage.ensure(bucket, CALL);
