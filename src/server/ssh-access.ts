@@ -21,6 +21,7 @@ export interface SshCluster {
   name: string;
   nodes: number;
   nameOnCloud: string;
+  lacksShortName?: boolean;
 }
 
 const HOST_KEY_ALIAS = "aloft-node";
@@ -145,6 +146,7 @@ function nameNodes(clusters: SshCluster[], taken: Map<string, string>) {
   const given = new Set(nodes.flatMap(({ aliases }) => aliases));
   // Heads choose first: a cluster named `a-worker1` has a better claim than a worker of `a`.
   for (const { cluster, node, aliases } of nodes.toSorted((a, b) => a.node - b.node)) {
+    if (cluster.lacksShortName) continue;
     const name = node === 0 ? cluster.name : `${cluster.name}-worker${node}`;
     const meaning = given.has(name) ? "a node of another cluster" : taken.get(name.toLowerCase());
     if (meaning) {

@@ -56,6 +56,8 @@ export class SshAliases {
 
   #entryOf({ name, fleet }: ClusterRecord): Entry {
     const { nodes = 0, nameOnCloud = "", offer } = fleet?.allocation ?? {};
+    // A remote user's choice of name must not decide where the server's own `ssh NAME` leads.
+    if (fleet?.config.remote) return { name, nodes, nameOnCloud, wantsInclude: false, lacksShortName: true };
     // Trying Aloft out on this machine should leave the user's own SSH config alone.
     const isTrial = this.#providers.find(offer?.cloud ?? "")?.isLastResort;
     return { name, nodes, nameOnCloud, wantsInclude: fleet?.config.ssh?.include_in_user_config ?? !isTrial };

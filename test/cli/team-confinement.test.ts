@@ -86,7 +86,7 @@ test("each setting and field is taken from those who may use it, and refused by 
       "kubernetes.allowed_contexts=all",
       "kubernetes.context_configs.lab.namespace=kube-system",
       "kubernetes.remote_identity=root",
-      "kubernetes.pricing.cpu=0",
+      "kubernetes.pricing={cpu: 0}",
       "kubernetes.kueue.local_queue_name=fast",
       "kubernetes.custom_metadata.finalizers=[a]",
       "kubernetes.pod_config.spec.hostNetwork=true",

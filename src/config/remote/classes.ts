@@ -56,8 +56,10 @@ const FOR_ADMINS = [
 
 /** The server would run, read or fetch them itself, or they are about the server. */
 const FOR_SERVER = [
-  ...["admin_policy", "db", "api_server", "local", "catalog", "logs", "rbac", "dashboard"],
+  ...["admin_policy", "db", "api_server", "logs", "rbac", "dashboard"],
   ...["private", "allowed_users"],
+  ...within(["local"], "accelerators", "cpus", "memory"),
+  ...within(["catalog"], "dir", "mirror"),
   ...within(["runtime"], "node_mirror", "rclone_mirror"),
   ...within([...VM_CLOUDS, "nebius"], "ssh_proxy_command"),
   // The name goes into ssh's arguments, and from there into a proxy command.
