@@ -105,7 +105,7 @@ test("each setting and field is taken from those who may use it, and refused by 
       "ssh.allowed_node_pools=[lab]",
       "active_workspace=default",
       "provision.ssh_timeout=5",
-      "aws.labels.experiment=7",
+      "aws.labels.experiment=seven",
       "slurm.sbatch_options.time=10",
       "docker.run_options=[--shm-size 1g, --ulimit memlock=-1, -e A=b]",
     ],
