@@ -12,7 +12,9 @@ test("removing a user names what they own and cuts their tunnel, and a namesake 
   await laptop(ana.token).ok(["launch", "-y", "--infra", "ssh/lab", "-c", "c", "true"]);
   const path = "/api/clusters/c/nodes/0/ssh";
   const headers = { authorization: `Bearer ${ana.token}`, connection: "upgrade", upgrade: "aloft-tunnel" };
-  const [, tunnel] = await once(request(url + path, { headers }).end(), "upgrade");
+  const outgoing = request(url + path, { headers }).end();
+  const [response, tunnel] = await Promise.race([once(outgoing, "upgrade"), once(outgoing, "response")]);
+  expect(response.statusCode).toBe(101);
   tunnel.on("error", () => {}).resume();
   const opened = { user: "ana", path, status: 101, outcome: "ok" };
   await expect.poll(() => ok(adminToken, "GET", "/api/audit?limit=1")).toMatchObject([opened]);
