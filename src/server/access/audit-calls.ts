@@ -64,6 +64,8 @@ function subjectIn(value: unknown): AuditRecord["subject"] {
     const isPlain = items.every((item) => ["string", "number", "boolean"].includes(typeof item));
     if (isPlain && items.length > 0) subject[key] = brief(items.join(","));
   }
+  // A request's `name` is only its kind.
+  if (subject.name?.startsWith("sky.")) delete subject.name;
   return subject;
 }
 

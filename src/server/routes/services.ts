@@ -115,6 +115,7 @@ function versionRoutes(kind: "up" | "update") {
       path: `/services/:name/${kind}/preview`,
       summary: `Say what \`serve ${kind}\` would do`,
       access: "user",
+      isQuiet: true,
       spends: true,
       body: previewBody,
       reply: { json: "ServicePreview" },

@@ -1,12 +1,14 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { toFailure } from "../../../src/protocol/failure.ts";
 import { Accounts } from "../../../src/server/access/accounts.ts";
 import { AuditLog } from "../../../src/server/access/audit-log.ts";
 import { clientAddressBehind } from "../../../src/server/access/proxies.ts";
 import { RateLimit } from "../../../src/server/access/rate-limit.ts";
 import { withoutInternals } from "../../../src/server/app.ts";
+import { createHandler, openListeners } from "../../../src/server/listen.ts";
 import { AccountStore } from "../../../src/state/account-store.ts";
 import { openDatabase } from "../../../src/state/database.ts";
+import { scratch } from "../../support/scratch.ts";
 import { until } from "../../support/until.ts";
 
 const OWNER = { user: { id: "0123abcd", name: "owner" }, role: "admin", isRemote: false };
@@ -44,6 +46,29 @@ test("a code opens one session, within a minute, and the session ends with the t
 
   await accounts.revoke(OWNER, token.record.id);
   expect(() => accounts.authenticate(session.secret)).toThrow("not known");
+});
+
+test("a laptop opens one loopback port on demand, where a code does nothing but open a session", async () => {
+  const { accounts, store, clock } = await world();
+  const services = { accounts, settings: {}, audit: new AuditLog(store, clock) };
+  const listeners = await openListeners(
+    scratch({ "server/lock": "" }),
+    {},
+    createHandler(services, () => {}),
+  );
+  onTestFinished(() => listeners.close());
+  const url = await listeners.baseUrl();
+  expect([url, await listeners.baseUrl()]).toEqual([expect.stringMatching(/^http:..127.0.0.1:\d+$/), url]);
+  const call = (token, method, path) =>
+    fetch(url + path, { method, headers: { authorization: `Bearer ${token}` } });
+
+  const code = await accounts.issueCode(OWNER);
+  expect((await call(code, "GET", "/api/users")).status).toBe(401);
+  const session = await (await call(code, "POST", "/api/sessions")).json();
+  expect(session).toMatchObject({ user: OWNER.user, role: "admin", expires_at: clock.time / 1000 + 43_200 });
+  expect((await call(code, "POST", "/api/sessions")).status).toBe(401);
+  expect((await call(session.token, "POST", "/api/logout")).status).toBe(200);
+  expect((await call(session.token, "GET", "/api/users")).status).toBe(401);
 });
 
 test("a change is refused if its caller lost the right while it waited", async () => {
