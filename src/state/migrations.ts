@@ -147,7 +147,6 @@ const MIGRATIONS: Migration[] = [
     for (const { id, data } of rows) {
       await sql`update jobs set user_name = ${JSON.parse(data).user.name} where id = ${id}`.execute(db);
     }
-    await db.schema.createIndex("jobs_by_owner").on("jobs").columns(["owner", "id"]).execute();
     // Lets jobs be counted, whatever the filter, without reading their records.
     const counted = ["status", "cancellation", "owner", "user_name", "name"];
     await db.schema.createIndex("jobs_for_counts").on("jobs").columns(counted).execute();
