@@ -33,7 +33,7 @@ const IMAGES = {
 /** Its user and its entrypoint must have no say. */
 const SETTINGS = ["ENV PATH=/opt/tool:/usr/bin FROM_IMAGE=yes", "USER 1234", 'ENTRYPOINT ["/nowhere"]'];
 
-export function dockerBed() {
+export function dockerBed({ isEmpty = false } = {}) {
   const folder = mkdtempSync(join(tmpdir(), "docker-"));
   const data = join(folder, uniqueName());
   const address = `unix://${folder}/socket`;
@@ -79,7 +79,8 @@ export function dockerBed() {
   beforeAll(async () => {
     mkdirSync(data);
     started.push(spawn(SCRIPT, ["engine", data, `${folder}/socket`], { stdio: "ignore" }));
-    await Promise.all([startRegistry(), until(() => works(docker("version")))]);
+    await Promise.all([isEmpty || startRegistry(), until(() => works(docker("version")))]);
+    if (isEmpty) return;
     await docker("import", join(TOOLS, "rootfs.tar"), "system");
     for (const [name, script] of Object.entries(IMAGES)) {
       await docker("run", "--name", name, "--network=none", "system", "/bin/sh", "-c", script);

@@ -10,7 +10,7 @@ import { run } from "./bed.ts";
 import { dockerBed } from "./docker-bed.ts";
 import { kubectl, NODE, onNode, SMALL } from "./kubernetes-bed.ts";
 
-const { docker } = dockerBed();
+const { docker } = dockerBed({ isEmpty: true });
 const IMAGE = "localhost/aloft/server:test";
 const IMAGES = join(process.env.ALOFT_K8S_TOOLS ?? "/var/tmp/aloft-k8s-tools", "images", "all.tar");
 const LIBSQL = ["libsql", `@libsql/linux-${process.arch}-gnu`, "@neon-rs/load", "detect-libc"];
@@ -30,7 +30,7 @@ async function standInBase(folder) {
     });
   }
   const script = `tar -xf "$0" debian.tar pause.tar; tar -xf pause.tar -C root/usr/local/bin
-    tar -rf debian.tar -C root usr/local/bin opt`;
+    cd root; tar -rf ../debian.tar usr/local/bin/* opt/*`;
   await run("bash", ["-ec", script, IMAGES], { cwd: folder });
   await docker("import", "--change", "ENV PATH=/usr/local/bin:/usr/bin", join(folder, "debian.tar"), "node");
 }
