@@ -19,7 +19,7 @@ function crashOnce(sim: Simulation, at: string, meanwhile = () => {}) {
 
 /** What `aloft status` shows. */
 const statusOf = (sim: Simulation, name: string) =>
-  sim.ask(async ({ world }) => clusterView(world.providers, await world.store.cluster(name), false));
+  sim.ask(async ({ world }) => clusterView(world.providers, await world.store.cluster(name)));
 
 describe("S1: the create call fails, yet the machine boots", () => {
   for (const fault of ["lost_reply", "lands_late"] as const) {

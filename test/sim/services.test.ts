@@ -4,7 +4,7 @@ import { serviceStatus } from "../../src/server/service-views.ts";
 import type { ServiceRecord } from "../../src/state/service-records.ts";
 import type { SimBalancer } from "./frame/balancer.ts";
 import type { SimMachine } from "./frame/cloud.ts";
-import { answering, BUILDS, type ServiceWish } from "./frame/service-user.ts";
+import { answering, BUILDS, type ServiceWish, USER } from "./frame/service-user.ts";
 import { HOUR, MINUTE, SECOND } from "./frame/time.ts";
 import { play, type Stage, serviceScenario } from "./scenario.ts";
 
@@ -123,7 +123,7 @@ serviceScenario("S30: a purge forgets what cannot be deleted, and warns of it", 
   sim.faults.add("denied", { call: "delete" });
   expect((await serve.down("chat"))?.next).toContain("aloft serve down chat --purge");
   const { warnings } = await sim.ask(async (server) =>
-    (await server.serving()).down("chat", { purge: true }),
+    (await server.serving()).down("chat", { purge: true }, USER),
   );
   expect(warnings.join()).toContain(`${sim.liveMachines()[0]?.allocation.clusterName} was purged`);
   expect([sim.services.size, sim.records.size]).toEqual([0, 0]);

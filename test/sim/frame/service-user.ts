@@ -23,7 +23,7 @@ export const BUILDS = {
   readyThenHangs: `warm 15; hang 15; ${FOR_EVER}`,
 };
 
-const USER = { user: { id: "user", name: "user" }, role: "user" } as const;
+export const USER = { user: { id: "user", name: "user" }, role: "user" } as const;
 const USUAL_RULES: Omit<VersionSpec["rules"], "minReplicas" | "maxReplicas"> = {
   probe: {
     path: "/",
@@ -71,7 +71,7 @@ export class SimServiceUser {
   up(name: string, wish: ServiceWish = {}): Promise<Failure | null> {
     return this.#submit("up", name, wish, async (serving, submission) => {
       await serving.create(submission, USER);
-      await serving.awaitEndpoint(name);
+      await serving.awaitEndpoint(name, USER);
     });
   }
 
