@@ -59,7 +59,7 @@ const ownUrl = {
 function fingerprintSources() {
   const hash = createHash("sha256");
   const sources = readdirSync(join(root, "src"), { recursive: true })
-    .filter((name) => name.endsWith(".ts"))
+    .filter((name) => /\.(tsx?|css|html|svg)$/.test(name))
     .map((name) => join("src", name));
   for (const name of [...sources.sort(), "package.json", "docs/openapi.json", "scripts/build.mjs"]) {
     hash.update(name).update(readFileSync(join(root, name)));
@@ -94,6 +94,24 @@ function pinnedBindings() {
     { version, integrity },
   ];
   return Object.fromEntries(bindings.map(pinOf));
+}
+
+/** For browsers. The page and its icon are copied as they are. */
+function buildDashboard() {
+  return build({
+    absWorkingDir: root,
+    entryPoints: ["main.tsx", "index.html", "icon.svg"].map((file) => ({
+      in: `src/dashboard/${file}`,
+      out: "dashboard",
+    })),
+    loader: { ".html": "copy", ".svg": "copy" },
+    outdir: dist,
+    bundle: true,
+    target: ["chrome123", "firefox124", "safari17.5"],
+    minify: true,
+    metafile: true,
+    write: false,
+  });
 }
 
 const id = fingerprintSources();
@@ -138,8 +156,11 @@ if (!isCurrent) {
     write: false,
   });
   mkdirSync(dist, { recursive: true });
-  for (const file of outputFiles) replace(file.path.slice(dist.length + 1), file.contents);
-  replace("third-party-licences.md", licencesOf(Object.keys(metafile.inputs)));
+  const dashboard = await buildDashboard();
+  for (const file of [...outputFiles, ...dashboard.outputFiles])
+    replace(file.path.slice(dist.length + 1), file.contents);
+  const inputs = Object.keys({ ...metafile.inputs, ...dashboard.metafile.inputs });
+  replace("third-party-licences.md", licencesOf(inputs));
   replace("openapi.json", readFileSync(join(root, "docs/openapi.json")));
   replace("bindings.json", JSON.stringify(pinnedBindings()));
   replace("build.json", JSON.stringify(stamp));

@@ -4,7 +4,7 @@ import { dirname, join, relative, resolve, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const LAYERS = [
-  ["cli"],
+  ["cli", "dashboard"],
   ["client"],
   ["server"],
   ["jobs", "serve", "volumes", "buckets"],
@@ -22,6 +22,7 @@ const LAYERS = [
 /** What people see, and the SDK, reach the server over its API and never by import. */
 const CLIENT_SIDE = ["cli", "client"];
 const SHARED_WITH_CLIENTS = [...CLIENT_SIDE, "sync", "config", "task", "protocol", "base"];
+const SHARED_WITH_BROWSERS = ["dashboard", "protocol", "base"];
 const SHARED_BY_PROVIDERS = ["runtime", "pricing", "vm"];
 const REGISTRY = join("providers", "registry.ts");
 
@@ -42,13 +43,14 @@ function violation(file, target) {
   if (depthOf(from) < 0 || depthOf(to) < 0) return "a folder that is in no layer";
   if (from !== to && depthOf(to) <= depthOf(from)) return "imports point down only";
   if (CLIENT_SIDE.includes(from) && !SHARED_WITH_CLIENTS.includes(to)) return "clients use the API";
+  if (from === "dashboard" && !SHARED_WITH_BROWSERS.includes(to)) return "the dashboard uses the API";
   if (providerOf(target) && providerOf(target) !== providerOf(file) && file !== REGISTRY) {
     return "only the registry names a provider";
   }
   return undefined;
 }
 
-for (const file of readdirSync(source, { recursive: true }).filter((name) => name.endsWith(".ts"))) {
+for (const file of readdirSync(source, { recursive: true }).filter((name) => /\.tsx?$/.test(name))) {
   const text = readFileSync(join(source, file), "utf8");
   for (const [, specifier] of text.matchAll(/(?:from|import)\s*\(?\s*"(\.[^"]+)"/g)) {
     const target = relative(source, join(source, dirname(file), specifier));

@@ -7,6 +7,7 @@ import type { JobRecord, Leftover, TaskRecord } from "../state/job-records.ts";
 import { redactorFor } from "../task/redact.ts";
 import { costOf, liveWorkSeconds, usedBy } from "./accounts.ts";
 import { giveBack } from "./berths.ts";
+import { addToHistory } from "./history.ts";
 import { type JobTurn, noContact } from "./job-turn.ts";
 import { noteSpotLoss } from "./pace.ts";
 import type { Verdict } from "./verdicts.ts";
@@ -115,7 +116,8 @@ export function closeAttempt(
   const { attempt, pace } = task;
   if (!attempt) return;
   task.used.seconds = usedBy(task, ranUntil).seconds;
-  task.used.cost += costOf(attempt, Math.max(billedUntil, keepUntil ?? 0));
+  const cost = costOf(attempt, Math.max(billedUntil, keepUntil ?? 0));
+  task.used.cost += cost;
   task.used.logBytes = turn.world.files.logSize(job.id, turn.index);
   const lostSeconds = cause && pace ? pace.checkpointSeconds : 0;
   if (pace) pace.savedSeconds += Math.max(0, liveWorkSeconds(task, ranUntil) - lostSeconds);
@@ -123,6 +125,7 @@ export function closeAttempt(
     const { offer, nodes } = attempt.machines;
     task.previous = { cluster: attempt.cluster, offer, nodes, cause };
   }
+  addToHistory(job, task, { endedAt: ranUntil, cost, cause });
   giveBack(turn, job, attempt, { keepUntil, holdsUp });
   task.attempt = null;
 }

@@ -31,7 +31,7 @@ export async function copyLog(turn: JobTurn, { start, data }: JobNews["log"]): P
     await turn.change(() => {}, { note: { type: "warning", message, failure } });
     turn.contact.isLogLost = true;
   }
-  turn.world.jobChanged(turn.job.id);
+  turn.world.jobChanged(turn.job.id, "log");
 }
 
 export function isLogCopied(turn: JobTurn, { size }: JobNews["log"]): boolean {

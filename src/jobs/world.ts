@@ -25,7 +25,7 @@ export interface JobWorld extends World {
   /** Why no job of this user may begin now, if that is so. */
   budgetRefusal(user: User): Promise<Failure | null>;
   /** Its record, timeline or log has grown. Must not throw. */
-  jobChanged(id: number): void;
+  jobChanged(id: number, only?: "log"): void;
   /** A job is to be begun again. Must not throw. */
   recovering?(): void;
 }

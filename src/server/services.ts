@@ -44,6 +44,7 @@ import { Volumes } from "../volumes/volumes.ts";
 import { Accounts } from "./access/accounts.ts";
 import { AuditLog } from "./access/audit-log.ts";
 import { Budgets } from "./budgets.ts";
+import { Changes } from "./changes.ts";
 import { log, openLog } from "./log.ts";
 import { countChange, recoveries } from "./metrics.ts";
 import { Overview } from "./overview.ts";
@@ -84,6 +85,7 @@ export interface Services {
   jobUpdates: EventEmitter<Record<string, []>>;
   /** Emits a request's id when it changes, with its progress if that is the change. */
   requestUpdates: EventEmitter<Record<string, [Progress?]>>;
+  changes: Changes;
   /** Resolves once what happened while no server ran has been looked into, or that has taken too long. */
   caughtUp: Promise<unknown>;
 }
@@ -100,6 +102,7 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
   const aliases = new SshAliases(home, providers, join(__dirname, "..", "bin", "aloft"));
   const requestUpdates: Services["requestUpdates"] = new EventEmitter();
   requestUpdates.setMaxListeners(0);
+  const changes = new Changes();
   const pool = new AgentPool(providers, (name) => void clusters.refresh([name]));
   const bug = (error: unknown) => log("Unexpected:", error);
 
@@ -118,12 +121,14 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
     observer: {
       requestChanged(id) {
         requestUpdates.emit(id);
+        changes.note("clusters");
         jobs.requestChanged(id);
         serving.requestChanged(id);
         buckets.usersChanged();
       },
       progressed: (id, progress) => requestUpdates.emit(id, progress),
       statusChanged(name, cluster) {
+        changes.note("clusters");
         jobs.clusterChanged(name, cluster);
         serving.clusterChanged(name);
         buckets.usersChanged();
@@ -154,7 +159,8 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
     budgetRefusal: (user) => budgets.refusal(user),
     deliver,
     recovering: () => recoveries.add(),
-    jobChanged(id) {
+    jobChanged(id, only) {
+      if (only !== "log") changes.note("jobs", id);
       jobUpdates.emit(String(id));
       buckets.usersChanged();
     },
@@ -167,7 +173,10 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
     balancers: new BalancerProcesses(home),
     files: serviceFolders,
     isPortFree,
-    serviceChanged: () => buckets.usersChanged(),
+    serviceChanged() {
+      changes.note("services");
+      buckets.usersChanged();
+    },
   });
   await aliases.reset(await store.clusters({ managed: false }));
   const caughtUp = settlesWithin(clusters.resume().catch(bug), CATCH_UP_MS);
@@ -205,6 +214,7 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
     overview: new Overview(world, jobStore),
     jobUpdates,
     requestUpdates,
+    changes,
     caughtUp,
   };
 }

@@ -51,6 +51,8 @@ export interface TaskRecord {
   standby: Berth | null;
   /** Where the last attempt ran, and what ended it. */
   previous: { cluster: string; offer: Offer; nodes: number; cause: Failure | null } | null;
+  /** The latest attempts that ran and have ended, oldest first. Absent until there is one. */
+  history?: PastAttempt[];
   counts: { launches: number; recoveries: number; errorRestarts: number; unexplainedInARow: number };
   /** Of the attempts that have ended. */
   used: { seconds: number; cost: number; logBytes: number };
@@ -87,6 +89,18 @@ export interface Attempt extends Berth {
     /** Why Aloft is moving the task off these machines. */
     leaving: string | null;
   } | null;
+}
+
+export interface PastAttempt {
+  number: number;
+  waitingSince: number;
+  startedAt: number;
+  endedAt: number;
+  offer: Offer;
+  nodes: number;
+  cost: number;
+  /** Why the task had to start over. Null if the task ended with this attempt. */
+  setback: { kind: "lost" | "moved" | "failed"; cause: Failure } | null;
 }
 
 export interface Leftover {

@@ -1,0 +1,2 @@
+/** The bundler gathers these into one style sheet. */
+declare module "*.css";
