@@ -3,6 +3,7 @@ import { BUILD } from "../base/build.ts";
 import { defineAccountCommands } from "./definitions/accounts.ts";
 import { defineClusterCommands } from "./definitions/clusters.ts";
 import { AloftCommand, type Observer } from "./definitions/command.ts";
+import { defineDashboardCommand } from "./definitions/dashboard.ts";
 import { defineJobCommands } from "./definitions/jobs.ts";
 import { defineManagedJobCommands } from "./definitions/managed-jobs.ts";
 import { choice, SHELLS } from "./definitions/options.ts";
@@ -53,6 +54,7 @@ export function buildProgram(ui: Ui, observer: Observer): AloftCommand {
   defineServiceCommands(program);
   defineJobCommands(program.commandsGroup("Jobs on a cluster:"));
   defineClusterCommands(program.commandsGroup("Clusters:"));
+  defineDashboardCommand(program.command("dashboard").alias("ui"));
   defineStorageCommands(program);
   defineVolumeCommands(program);
   defineAccountCommands(program.commandsGroup("Team:"));

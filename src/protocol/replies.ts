@@ -1,6 +1,7 @@
 import type { AuditEntry, IssuedToken, Session, TokenInfo, UserInfo, UserRemoved } from "./accounts.ts";
 import type * as api from "./api.ts";
 import type * as buckets from "./buckets.ts";
+import type * as dashboard from "./dashboard.ts";
 import type * as jobs from "./managed-jobs.ts";
 import type * as operations from "./operations.ts";
 import type * as planning from "./planning.ts";
@@ -32,6 +33,9 @@ export interface Replies {
   StatusReport: api.StatusReport;
   StorageDeleted: buckets.StorageDeleted;
   StorageReport: buckets.StorageReport;
+  Change: dashboard.Change;
+  DashboardLink: dashboard.DashboardLink;
+  JobAttempt: dashboard.JobAttempt;
   AcceptedJobs: jobs.AcceptedJobs;
   JobCancelResult: jobs.JobCancelResult;
   JobExplanation: jobs.JobExplanation;

@@ -7,6 +7,7 @@ import { type Failure, type FailureClass, failure, toFailure } from "../protocol
 import { arrivalOf } from "./access/arrival.ts";
 import { auditCalls } from "./access/audit-calls.ts";
 import { Gate } from "./access/gate.ts";
+import { dashboardFiles } from "./dashboard-files.ts";
 import { type ApiEnv, dispatch } from "./dispatch.ts";
 import { log } from "./log.ts";
 import { observeRequests } from "./observe.ts";
@@ -66,6 +67,7 @@ export function createApp(services: Services, shutDown: (reason: string) => void
   });
 
   for (const route of ROUTES) app.on(route.method, `/api${route.path}`, (c) => dispatch(route, c));
+  app.route("/", dashboardFiles());
 
   app.notFound((c) => {
     const unknown: Failure = {

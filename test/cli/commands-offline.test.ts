@@ -12,7 +12,7 @@ test("help, the version and the server's state are shown without starting it", a
   const aloft = installation();
   const { stdout: help } = await aloft.ok(["--help"]);
   expect(help).toMatch(/^ {2}launch +Create/m);
-  expect(help).not.toMatch(/^ {2}(dashboard|ssh-proxy|__complete)/m);
+  expect(help).not.toMatch(/^ {2}(debug-dump|ssh-proxy|__complete)/m);
   expect((await aloft.ok([])).stdout).toBe(help);
   expect((await aloft.ok(["-v"])).stdout).toMatch(/^aloft, version \d+\.\d+\.\d+\n$/);
   const info = await aloft.json(["api", "info"]);

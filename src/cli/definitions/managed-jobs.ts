@@ -1,4 +1,5 @@
 import type { AloftCommand } from "./command.ts";
+import { defineDashboardCommand } from "./dashboard.ts";
 import * as options from "./options.ts";
 import { flag, hidden, integer, repeatable } from "./options.ts";
 
@@ -115,4 +116,5 @@ export function defineManagedJobCommands(program: AloftCommand): void {
     .argument("<job-id>", "The job's id")
     .addOptions(...options.detaching(), options.yes(), options.unusedConfig(), options.output())
     .runs(async () => (await launching()).retry);
+  defineDashboardCommand(jobs.command("dashboard"), "Open the dashboard's page of jobs");
 }

@@ -12,10 +12,7 @@ const ONE_WORKSPACE = "Everything is in the workspace `default`.";
 /** Each command, and what to do instead. */
 export const UNBUILT_COMMANDS: Record<string, string> = {
   "jobs pool": NO_POOLS,
-  "jobs dashboard": "`aloft jobs queue` lists the jobs.",
   "gpus label": "Run `kubectl label node NAME skypilot.co/accelerator=MODEL`, with a model such as h100.",
-  dashboard: USE_STATUS,
-  ui: USE_STATUS,
   "status-kubernetes": USE_STATUS,
   workspace: ONE_WORKSPACE,
   local: "`aloft launch --infra local` runs on this machine with nothing to set up.",

@@ -24,7 +24,7 @@ export async function ask<Reply>(call: Call, signal?: AbortSignal): Promise<Repl
   return response.json().catch(() => dropped(signal));
 }
 
-export async function* bytesOf(call: Call, signal: AbortSignal): AsyncGenerator<Uint8Array> {
+export async function* bytesOf(call: Call, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
   const reader = (await send(call, signal)).body?.getReader();
   while (reader) {
     const { done, value } = await reader.read().catch(() => dropped(signal));
@@ -33,7 +33,7 @@ export async function* bytesOf(call: Call, signal: AbortSignal): AsyncGenerator<
   }
 }
 
-export async function* linesOf<Line>(call: Call, signal: AbortSignal): AsyncGenerator<Line> {
+export async function* linesOf<Line>(call: Call, signal?: AbortSignal): AsyncGenerator<Line> {
   const decoder = new TextDecoder();
   let rest = "";
   for await (const chunk of bytesOf(call, signal)) {

@@ -2,6 +2,7 @@ import type { Route } from "../route.ts";
 import { accountRoutes } from "./accounts.ts";
 import { auditRoutes } from "./audit.ts";
 import { clusterRoutes } from "./clusters.ts";
+import { dashboardRoutes } from "./dashboard.ts";
 import { infraRoutes } from "./infra.ts";
 import { jobRoutes } from "./jobs.ts";
 import { managedJobRoutes } from "./managed-jobs.ts";
@@ -31,6 +32,7 @@ export const ROUTES: Route[] = [
   ...networkRoutes,
   ...tunnelRoutes,
   ...managedJobRoutes,
+  ...dashboardRoutes,
   ...requestRoutes,
   ...serviceRoutes,
   ...spendRoutes,
