@@ -56,9 +56,13 @@ async function changeCluster(name: string, kind: "stop" | "down", accepted: () =
   } catch (error) {
     if (!(error instanceof AloftError && isDisconnection(error.failure))) throw error;
   }
-  throw failure("unknown_outcome", `The server took on the \`${kind}\` of ${name}, but its end was not heard.`, {
-    next: "It goes on without this page. The cluster's status shows how far it has come.",
-  });
+  throw failure(
+    "unknown_outcome",
+    `The server took on the \`${kind}\` of ${name}, but its end was not heard.`,
+    {
+      next: "It goes on without this page. The cluster's status shows how far it has come.",
+    },
+  );
 }
 
 export function clusterJobActions(cluster: Cluster, job: Job): Action[] {
@@ -69,7 +73,8 @@ export function clusterJobActions(cluster: Cluster, job: Job): Action[] {
     const { cancelled } = await ask<CancelResult>({ path: path`/clusters/${cluster.name}/cancel`, body });
     return `Job ${job.job_id} ${cancelled.length > 0 ? "is cancelled" : "had already ended"}.`;
   }
-  const consequence = "Its processes are ended, and work that it has not saved is lost. The cluster stays up.";
+  const consequence =
+    "Its processes are ended, and work that it has not saved is lost. The cluster stays up.";
   return [{ verb: "Cancel", subject, consequence, owner: ownerOf(cluster), run }];
 }
 
@@ -78,7 +83,10 @@ export function jobActions(task: ManagedTask): Action[] {
   const isKept = isFinal(status) && task.kept_until !== null;
   if (!mayChange(task) || status === "CANCELLING" || (isFinal(status) && !isKept)) return [];
   async function run(): Promise<string> {
-    const { cancelled, freed } = await ask<JobCancelResult>({ path: "/jobs/cancel", body: { job_ids: [id] } });
+    const { cancelled, freed } = await ask<JobCancelResult>({
+      path: "/jobs/cancel",
+      body: { job_ids: [id] },
+    });
     if (freed.length > 0) return `The machines of job ${id} are being removed.`;
     return `Job ${id} ${cancelled.length > 0 ? "is being cancelled" : "had already ended"}.`;
   }
@@ -96,7 +104,10 @@ export function serviceActions(service: ServiceInfo): Action[] {
   if (!mayChange(service) || service.status === "SHUTTING_DOWN") return [];
   const { name } = service;
   async function run(): Promise<string> {
-    const { outcome } = await ask<ServiceRemoved>({ path: path`/services/${name}/down`, body: { async: true } });
+    const { outcome } = await ask<ServiceRemoved>({
+      path: path`/services/${name}/down`,
+      body: { async: true },
+    });
     return `Service ${name} is ${outcome === "removing" ? "being taken down" : "gone"}.`;
   }
   const replicas = plural(service.replica_info.length, "replica");

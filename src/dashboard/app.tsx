@@ -58,7 +58,12 @@ function SignedIn({ account }: { account: Account }) {
 
 function Content({ section, name }: { section: string; name?: string }) {
   const [bug] = useErrorBoundary();
-  if (bug) return <FailureNotice failure={{ ...toFailure(bug), next: "Reload the page. If this stays, please report it." }} />;
+  if (bug)
+    return (
+      <FailureNotice
+        failure={{ ...toFailure(bug), next: "Reload the page. If this stays, please report it." }}
+      />
+    );
   if (section === "clusters") return name ? <ClusterPage name={name} /> : <ClustersPage />;
   if (section === "jobs" && !name) return <JobsPage />;
   if (section === "jobs" && /^\d{1,15}$/.test(name ?? "")) return <JobPage id={Number(name)} />;

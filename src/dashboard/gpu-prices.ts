@@ -20,7 +20,8 @@ export const perDevice = (row: GpuRow, market: "price" | "spot_price") =>
   row[market] === null ? null : row[market] / row.accelerator_count;
 
 /** The share of the on-demand price that spot saves. */
-export const savingOf = ({ price, spot_price: spot }: GpuRow) => (price && spot !== null ? 1 - spot / price : null);
+export const savingOf = ({ price, spot_price: spot }: GpuRow) =>
+  price && spot !== null ? 1 - spot / price : null;
 
 export function cheapest(rows: GpuRow[], market: "price" | "spot_price"): Cheapest | undefined {
   let best: Cheapest | undefined;

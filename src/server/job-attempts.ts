@@ -1,7 +1,7 @@
 // A managed job's attempts, as the API shows them.
 import { placeLabel, resourcesLabel } from "../clusters/labels.ts";
-import { costOf } from "../jobs/accounts.ts";
 import type { World } from "../clusters/world.ts";
+import { costOf } from "../jobs/accounts.ts";
 import type { AttemptOutcome, JobAttempt } from "../protocol/dashboard.ts";
 import { isFinal } from "../protocol/managed-jobs.ts";
 import type { Offer } from "../protocol/offer.ts";

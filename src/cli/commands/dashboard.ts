@@ -14,7 +14,11 @@ import type { Ui } from "../output/ui.ts";
 
 export async function dashboard(ui: Ui, _: string[], flags: { browser: boolean }, command: Command) {
   const { connection } = connect();
-  const link = await connection.json<DashboardLink>({ method: "POST", path: "/api/dashboard/links", body: {} });
+  const link = await connection.json<DashboardLink>({
+    method: "POST",
+    path: "/api/dashboard/links",
+    body: {},
+  });
   const given = new URL(link.url);
   // A team's server may not know by which address this machine reaches it.
   const url = connection.isRemote ? new URL(`${connection.endpoint}/dashboard/${given.hash}`) : given;
@@ -22,7 +26,8 @@ export async function dashboard(ui: Ui, _: string[], flags: { browser: boolean }
 
   ui.report({ url: url.href }, () => [url.href]);
   const browser = flags.browser && !ui.wantsJson ? findBrowser(process.env) : undefined;
-  if (browser) await open(browser, url).catch((error) => ui.warn([`No browser was opened: ${errorMessage(error)}.`]));
+  if (browser)
+    await open(browser, url).catch((error) => ui.warn([`No browser was opened: ${errorMessage(error)}.`]));
   ui.say("The link signs one browser in as you, and works for a minute.");
   if (!connection.isRemote && url.hostname === "127.0.0.1" && process.env.SSH_CONNECTION) {
     ui.say(`To reach it from your own machine, add \`-L ${url.port}:${url.host}\` to your ssh command.`);

@@ -44,7 +44,10 @@ async function listen(signal: AbortSignal, onOpen: () => void): Promise<void> {
   let watchdog = expectNews();
   let isOpen = false;
   try {
-    for await (const change of linesOf<Change>({ path: "/changes" }, AbortSignal.any([signal, silent.signal]))) {
+    for await (const change of linesOf<Change>(
+      { path: "/changes" },
+      AbortSignal.any([signal, silent.signal]),
+    )) {
       clearTimeout(watchdog);
       watchdog = expectNews();
       if (!isOpen) onOpen();

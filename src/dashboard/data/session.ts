@@ -15,9 +15,7 @@ export interface Account {
 }
 
 export type Session =
-  | { state: "starting" }
-  | { state: "out"; reason?: string }
-  | { state: "in"; login: Login; account: Account };
+  { state: "starting" } | { state: "out"; reason?: string } | { state: "in"; login: Login; account: Account };
 
 export const session = new Value<Session>({ state: "starting" });
 

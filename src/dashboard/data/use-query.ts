@@ -56,7 +56,10 @@ export function useQuery<Reply>(call: Call, { topic, jobId, everyMs = 30_000 }: 
           setAnswer((last) => ({ key, data: last.key === key ? last.data : undefined, failure }));
           if (failure.class === "unreachable" || failure.class === "transient") restMs = RETRY_MS;
         }
-        const gapMs = Math.min(Math.max(MIN_GAP_MS, GAP_PER_WORK * (performance.now() - askedAt)), MAX_GAP_MS);
+        const gapMs = Math.min(
+          Math.max(MIN_GAP_MS, GAP_PER_WORK * (performance.now() - askedAt)),
+          MAX_GAP_MS,
+        );
         await Promise.all([pause(gapMs, signal), pause(restMs, AbortSignal.any([signal, news.signal]))]);
         await untilVisible(signal);
       }

@@ -39,7 +39,10 @@ export async function followLog(path: string, reading: Reading, onNews: () => vo
     if (reading.state === "ended") return;
 
     const enough = new AbortController();
-    const chunks = bytesOf({ path: `${path}/log`, query: { offset } }, AbortSignal.any([visible, enough.signal]));
+    const chunks = bytesOf(
+      { path: `${path}/log`, query: { offset } },
+      AbortSignal.any([visible, enough.signal]),
+    );
     for await (const chunk of chunks) {
       offset += chunk.length;
       reading.terminal.write(chunk);

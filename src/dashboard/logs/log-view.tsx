@@ -53,13 +53,17 @@ export function LogView({ title, path, isKept = false, command }: Props) {
         </button>
       )}
       {isInterrupted && <Status value="Reconnecting" tone="warn" />}
-      {!isInterrupted && reading.state === "live" && <Status value={held ? "Paused" : "Following"} tone="info" />}
+      {!isInterrupted && reading.state === "live" && (
+        <Status value={held ? "Paused" : "Following"} tone="info" />
+      )}
       <Search label="Filter lines" value={filter} onSearch={setFilter} />
     </>
   );
   return (
     <Section title={title} tools={tools}>
-      {reading.failure && reading.failure.code !== "disconnected" && <FailureNotice failure={reading.failure} />}
+      {reading.failure && reading.failure.code !== "disconnected" && (
+        <FailureNotice failure={reading.failure} />
+      )}
       <div
         class="log"
         role="log"
@@ -73,7 +77,9 @@ export function LogView({ title, path, isKept = false, command }: Props) {
         {blocksOf(shown).map(([key, block]) => (
           <Block key={key} lines={block} />
         ))}
-        {shown.length === 0 && <span class="dim">{lines.length > 0 ? "No line matches." : BLANKS[reading.state]}</span>}
+        {shown.length === 0 && (
+          <span class="dim">{lines.length > 0 ? "No line matches." : BLANKS[reading.state]}</span>
+        )}
       </div>
       {isPartial && (
         <p class="footnote">

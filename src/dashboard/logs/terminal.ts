@@ -75,7 +75,8 @@ export class Terminal {
     this.#length += whole.length - prefix.length;
     if (room < 0 || whole === prefix) return;
 
-    const text = whole.slice(prefix.length, prefix.length + room) + (this.#length > MAX_LINE_LENGTH ? "…" : "");
+    const text =
+      whole.slice(prefix.length, prefix.length + room) + (this.#length > MAX_LINE_LENGTH ? "…" : "");
     const style = `${this.#colour} ${this.#weight}`.trim();
     const last = line.pieces.at(-1);
     if (last && (last.style === style || line.pieces.length >= MAX_PIECES)) {

@@ -19,8 +19,14 @@ import { autostopOf, burnOf, statusOf } from "./clusters.tsx";
 const QUEUE_MS = 3000;
 
 export function ClusterPage({ name }: { name: string }) {
-  const listed = useQuery<StatusReport>({ path: "/clusters", query: { names: name, all_users: true } }, { topic: "clusters" });
-  const why = useQuery<Explanation>({ path: path`/clusters/${name}/why` }, { topic: "clusters", everyMs: 10_000 });
+  const listed = useQuery<StatusReport>(
+    { path: "/clusters", query: { names: name, all_users: true } },
+    { topic: "clusters" },
+  );
+  const why = useQuery<Explanation>(
+    { path: path`/clusters/${name}/why` },
+    { topic: "clusters", everyMs: 10_000 },
+  );
   const cluster = listed.data?.clusters.find((one) => one.name === name);
   const status = cluster ? statusOf(cluster) : why.data?.status;
   return (
@@ -51,13 +57,18 @@ function factsOf(cluster: Cluster, why?: Explanation) {
     "Per hour": burn ? money(burn) : null,
     Head: cluster.head_ip && <Address text={cluster.head_ip} />,
     Autostop: why?.autostop ? <Prose text={why.autostop} /> : (autostopOf(cluster) ?? "Off"),
-    ...Object.fromEntries(ports.map(([port, address]) => [`Port ${port}`, address && <Address text={address} />])),
+    ...Object.fromEntries(
+      ports.map(([port, address]) => [`Port ${port}`, address && <Address text={address} />]),
+    ),
   };
 }
 
 function Queue({ cluster }: { cluster: Cluster }) {
   const { name } = cluster;
-  const query = useQuery<Job[]>({ path: path`/clusters/${name}/jobs` }, { topic: "clusters", everyMs: QUEUE_MS });
+  const query = useQuery<Job[]>(
+    { path: path`/clusters/${name}/jobs` },
+    { topic: "clusters", everyMs: QUEUE_MS },
+  );
   const wanted = Number(usePlace().params.get("job"));
   // A newer job must not take away the log that is being read.
   const [firstSeen, setFirstSeen] = useState<number>();
@@ -71,7 +82,12 @@ function Queue({ cluster }: { cluster: Cluster }) {
       title: "Name",
       kind: ["name"],
       cell: (job) => (
-        <button type="button" class="link" title="Show its log" onClick={() => setParams({ job: job.job_id })}>
+        <button
+          type="button"
+          class="link"
+          title="Show its log"
+          onClick={() => setParams({ job: job.job_id })}
+        >
           {job.job_name ?? `Job ${job.job_id}`}
         </button>
       ),
@@ -79,9 +95,17 @@ function Queue({ cluster }: { cluster: Cluster }) {
     { title: "Status", cell: (job) => <Status value={job.status} /> },
     { title: "Resources", kind: ["wide"], cell: (job) => job.resources },
     { title: "Submitted", kind: ["wide"], cell: (job) => <Ago time={job.submitted_at} /> },
-    { title: "Duration", kind: ["number", "wide"], cell: (job) => job.start_at && <Elapsed start={job.start_at} end={job.end_at} /> },
+    {
+      title: "Duration",
+      kind: ["number", "wide"],
+      cell: (job) => job.start_at && <Elapsed start={job.start_at} end={job.end_at} />,
+    },
     { title: "Details", kind: ["fill", "wide", "dim"], cell: (job) => job.failure_reason ?? job.waiting_for },
-    { title: "Actions", kind: ["actions"], cell: (job) => <Actions actions={clusterJobActions(cluster, job)} /> },
+    {
+      title: "Actions",
+      kind: ["actions"],
+      cell: (job) => <Actions actions={clusterJobActions(cluster, job)} />,
+    },
   ];
   return (
     <>
@@ -89,16 +113,30 @@ function Queue({ cluster }: { cluster: Cluster }) {
         <Loaded query={query} what="its jobs">
           {(jobs) =>
             jobs.length > 0 ? (
-              <Table label="Jobs" columns={columns} rows={jobs} keyOf={(job) => job.job_id} isChosen={(job) => job === chosen} pageRows={10} />
+              <Table
+                label="Jobs"
+                columns={columns}
+                rows={jobs}
+                keyOf={(job) => job.job_id}
+                isChosen={(job) => job === chosen}
+                pageRows={10}
+              />
             ) : (
               <Empty title="Nothing has run here yet" command={`aloft exec ${name} 'nvidia-smi'`} />
             )
           }
         </Loaded>
-        {chosen?.failure && <Why why={{ failure: chosen.failure, next: chosen.failure.next ?? null, waiting_for: null }} />}
+        {chosen?.failure && (
+          <Why why={{ failure: chosen.failure, next: chosen.failure.next ?? null, waiting_for: null }} />
+        )}
       </Section>
       {chosen && log && (
-        <LogView key={log} title={`Log of job ${chosen.job_id}`} path={log} command={`aloft logs ${name} ${chosen.job_id}`} />
+        <LogView
+          key={log}
+          title={`Log of job ${chosen.job_id}`}
+          path={log}
+          command={`aloft logs ${name} ${chosen.job_id}`}
+        />
       )}
     </>
   );

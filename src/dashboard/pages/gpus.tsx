@@ -21,16 +21,27 @@ export function GpusPage() {
   const query = useQuery<GpuReport>({ path: "/gpus", body: { all_regions: true } }, { everyMs: PRICES_MS });
   const search = usePlace().params.get("q") ?? "";
   return (
-    <Page title="GPU prices" tools={<Search label="Search GPUs, regions, types" value={search} onSearch={(q) => setParams({ q })} />}>
+    <Page
+      title="GPU prices"
+      tools={<Search label="Search GPUs, regions, types" value={search} onSearch={(q) => setParams({ q })} />}
+    >
       <Loaded query={query} what="the prices">
         {({ gpus, failures, notes }) => (
           <>
-            {gpus.length > 0 ? <Explorer all={gpus} /> : <Empty title="No prices could be had" command="aloft gpus list" />}
+            {gpus.length > 0 ? (
+              <Explorer all={gpus} />
+            ) : (
+              <Empty title="No prices could be had" command="aloft gpus list" />
+            )}
             {failures.map((failure) => (
               <FailureNotice key={failure.message} failure={failure} tone="warn" />
             ))}
             <p class="footnote">
-              <Prose text={["List prices in US dollars an hour. They do not say what is in stock.", ...notes].join(" ")} />
+              <Prose
+                text={["List prices in US dollars an hour. They do not say what is in stock.", ...notes].join(
+                  " ",
+                )}
+              />
             </p>
           </>
         )}
@@ -41,7 +52,12 @@ export function GpusPage() {
 
 const FILTERS = [
   { name: "gpu", label: "GPU", any: "All GPUs", of: (row: GpuRow) => row.accelerator_name },
-  { name: "count", label: "Devices in a machine", any: "Any count", of: (row: GpuRow) => `${row.accelerator_count}` },
+  {
+    name: "count",
+    label: "Devices in a machine",
+    any: "Any count",
+    of: (row: GpuRow) => `${row.accelerator_count}`,
+  },
   { name: "cloud", label: "Cloud", any: "All clouds", of: (row: GpuRow) => row.cloud },
   { name: "region", label: "Region", any: "All regions", of: (row: GpuRow) => row.region ?? "" },
 ];
@@ -54,11 +70,18 @@ function Explorer({ all }: { all: GpuRow[] }) {
     <>
       <div class="tools">
         {choices.map(({ name, label, options }) => (
-          <Select key={name} label={label} value={params.get(name) ?? ""} options={options} onChoose={(value) => setParams({ [name]: value })} />
+          <Select
+            key={name}
+            label={label}
+            value={params.get(name) ?? ""}
+            options={options}
+            onChoose={(value) => setParams({ [name]: value })}
+          />
         ))}
       </div>
       {rows.length === 0 && <NoMatch noun="machines" />}
-      {rows.length > 0 && (gpu ? <Offers key={params.toString()} rows={rows} /> : <Models rows={rows} params={params} />)}
+      {rows.length > 0 &&
+        (gpu ? <Offers key={params.toString()} rows={rows} /> : <Models rows={rows} params={params} />)}
     </>
   );
 }
@@ -67,14 +90,21 @@ function Explorer({ all }: { all: GpuRow[] }) {
 function narrow(all: GpuRow[], params: URLSearchParams) {
   const words = (params.get("q") ?? "").toLowerCase().split(/\s+/);
   const found = all.filter((row) => {
-    const text = [row.accelerator_name, row.cloud, row.region, row.instance_type, row.node].join(" ").toLowerCase();
+    const text = [row.accelerator_name, row.cloud, row.region, row.instance_type, row.node]
+      .join(" ")
+      .toLowerCase();
     return words.every((word) => text.includes(word));
   });
-  const active = FILTERS.map((filter) => ({ ...filter, wanted: params.get(filter.name) })).filter(({ wanted }) => wanted);
-  const passing = (but?: string) => found.filter((row) => active.every(({ name, of, wanted }) => name === but || of(row) === wanted));
+  const active = FILTERS.map((filter) => ({ ...filter, wanted: params.get(filter.name) })).filter(
+    ({ wanted }) => wanted,
+  );
+  const passing = (but?: string) =>
+    found.filter((row) => active.every(({ name, of, wanted }) => name === but || of(row) === wanted));
   const choices = FILTERS.map(({ name, label, any, of }) => {
     const values = [...new Set([...passing(name).map(of), params.get(name) ?? ""])].filter(Boolean);
-    const options = values.sort(new Intl.Collator("en", { numeric: true }).compare).map((value) => ({ value, title: value }));
+    const options = values
+      .sort(new Intl.Collator("en", { numeric: true }).compare)
+      .map((value) => ({ value, title: value }));
     return { name, label, options: [{ value: "", title: any }, ...options] };
   });
   return { rows: passing(), choices };
@@ -82,35 +112,102 @@ function narrow(all: GpuRow[], params: URLSearchParams) {
 
 function Models({ rows, params }: { rows: GpuRow[]; params: URLSearchParams }) {
   const models = useMemo(() => modelsOf(rows), [rows]);
-  const linkTo = (gpu: string) => `${href("gpus")}?${new URLSearchParams({ ...Object.fromEntries(params), gpu })}`;
+  const linkTo = (gpu: string) =>
+    `${href("gpus")}?${new URLSearchParams({ ...Object.fromEntries(params), gpu })}`;
   const columns: Column<Model>[] = [
-    { title: "GPU", kind: ["name"], cell: ({ name }) => <a href={linkTo(name)}>{name}</a>, sortBy: ({ name }) => name },
-    { title: "Memory", kind: ["number", "wide"], cell: ({ memory }) => gigabytes(memory), sortBy: ({ memory }) => memory },
-    { title: "On-demand, each", kind: ["number"], cell: ({ onDemand }) => onDemand && money(onDemand.price), sortBy: ({ onDemand }) => onDemand?.price ?? null },
+    {
+      title: "GPU",
+      kind: ["name"],
+      cell: ({ name }) => <a href={linkTo(name)}>{name}</a>,
+      sortBy: ({ name }) => name,
+    },
+    {
+      title: "Memory",
+      kind: ["number", "wide"],
+      cell: ({ memory }) => gigabytes(memory),
+      sortBy: ({ memory }) => memory,
+    },
+    {
+      title: "On-demand, each",
+      kind: ["number"],
+      cell: ({ onDemand }) => onDemand && money(onDemand.price),
+      sortBy: ({ onDemand }) => onDemand?.price ?? null,
+    },
     { title: "Cheapest on", kind: ["wide", "dim"], cell: ({ onDemand }) => onDemand?.cloud },
-    { title: "Spot, each", kind: ["number"], cell: ({ spot }) => spot && money(spot.price), sortBy: ({ spot }) => spot?.price ?? null },
+    {
+      title: "Spot, each",
+      kind: ["number"],
+      cell: ({ spot }) => spot && money(spot.price),
+      sortBy: ({ spot }) => spot?.price ?? null,
+    },
     { title: "Cheapest spot on", kind: ["wide", "dim"], cell: ({ spot }) => spot?.cloud },
-    { title: "Regions", kind: ["number", "wide"], cell: ({ regions }) => regions, sortBy: ({ regions }) => regions },
+    {
+      title: "Regions",
+      kind: ["number", "wide"],
+      cell: ({ regions }) => regions,
+      sortBy: ({ regions }) => regions,
+    },
     { title: "Offered by", kind: ["fill", "wide", "dim"], cell: ({ clouds }) => clouds.join(", ") },
   ];
   return <Table label="GPUs" columns={columns} rows={models} keyOf={({ name }) => name} />;
 }
 
 function Offers({ rows }: { rows: GpuRow[] }) {
-  const dearest = rows.reduce((most, row) => Math.max(most, perDevice(row, "price") ?? 0, perDevice(row, "spot_price") ?? 0), 0);
+  const dearest = rows.reduce(
+    (most, row) => Math.max(most, perDevice(row, "price") ?? 0, perDevice(row, "spot_price") ?? 0),
+    0,
+  );
   const each = (row: GpuRow) => perDevice(row, "price") || null;
   const columns: Column<GpuRow>[] = [
-    { title: "Cloud", kind: ["name"], cell: ({ cloud, launchable }) => (launchable ? cloud : `${cloud} †`), sortBy: ({ cloud }) => cloud },
+    {
+      title: "Cloud",
+      kind: ["name"],
+      cell: ({ cloud, launchable }) => (launchable ? cloud : `${cloud} †`),
+      sortBy: ({ cloud }) => cloud,
+    },
     { title: "Region", cell: ({ region }) => region, sortBy: ({ region }) => region },
-    { title: "Machine", kind: ["wide"], cell: (row) => (row.node ? `${row.node}, ${row.free} free` : row.instance_type) },
-    { title: "GPUs", kind: ["number"], cell: (row) => row.accelerator_count, sortBy: (row) => row.accelerator_count },
-    { title: "vCPUs", kind: ["number", "wide"], cell: (row) => row.cpu_count, sortBy: (row) => row.cpu_count },
-    { title: "RAM", kind: ["number", "wide"], cell: ({ memory }) => gigabytes(memory), sortBy: ({ memory }) => memory },
-    { title: "On-demand", kind: ["number"], cell: (row) => price(row.price), sortBy: (row) => row.price || null },
-    { title: "Spot", kind: ["number"], cell: (row) => price(row.spot_price), sortBy: (row) => row.spot_price || null },
+    {
+      title: "Machine",
+      kind: ["wide"],
+      cell: (row) => (row.node ? `${row.node}, ${row.free} free` : row.instance_type),
+    },
+    {
+      title: "GPUs",
+      kind: ["number"],
+      cell: (row) => row.accelerator_count,
+      sortBy: (row) => row.accelerator_count,
+    },
+    {
+      title: "vCPUs",
+      kind: ["number", "wide"],
+      cell: (row) => row.cpu_count,
+      sortBy: (row) => row.cpu_count,
+    },
+    {
+      title: "RAM",
+      kind: ["number", "wide"],
+      cell: ({ memory }) => gigabytes(memory),
+      sortBy: ({ memory }) => memory,
+    },
+    {
+      title: "On-demand",
+      kind: ["number"],
+      cell: (row) => price(row.price),
+      sortBy: (row) => row.price || null,
+    },
+    {
+      title: "Spot",
+      kind: ["number"],
+      cell: (row) => price(row.spot_price),
+      sortBy: (row) => row.spot_price || null,
+    },
     { title: "Spot saves", kind: ["number", "wide"], cell: savingText, sortBy: savingOf },
     { title: "Per GPU", kind: ["number", "wide"], cell: (row) => price(each(row)), sortBy: each },
-    { title: "Spot against on-demand", kind: ["fill", "wide"], cell: (row) => <Comparison row={row} dearest={dearest} /> },
+    {
+      title: "Spot against on-demand",
+      kind: ["fill", "wide"],
+      cell: (row) => <Comparison row={row} dearest={dearest} />,
+    },
   ];
   const facts = {
     "Cheapest GPU on demand": from(cheapest(rows, "price")),
@@ -120,8 +217,16 @@ function Offers({ rows }: { rows: GpuRow[] }) {
   return (
     <>
       <Facts facts={facts} isLarge />
-      <Table label="Offers" columns={columns} rows={rows} keyOf={(row) => rows.indexOf(row)} firstSortedBy="Per GPU" />
-      {rows.some(({ launchable }) => !launchable) && <p class="footnote">† Aloft knows its prices, but cannot launch there yet.</p>}
+      <Table
+        label="Offers"
+        columns={columns}
+        rows={rows}
+        keyOf={(row) => rows.indexOf(row)}
+        firstSortedBy="Per GPU"
+      />
+      {rows.some(({ launchable }) => !launchable) && (
+        <p class="footnote">† Aloft knows its prices, but cannot launch there yet.</p>
+      )}
     </>
   );
 }
@@ -132,7 +237,9 @@ function savingText(row: GpuRow): string | null {
 }
 
 function Comparison({ row, dearest }: { row: GpuRow; dearest: number }) {
-  const width = (market: "price" | "spot_price") => ({ width: `${(100 * (perDevice(row, market) ?? 0)) / (dearest || 1)}%` });
+  const width = (market: "price" | "spot_price") => ({
+    width: `${(100 * (perDevice(row, market) ?? 0)) / (dearest || 1)}%`,
+  });
   return (
     <span class="comparison" aria-hidden="true">
       <span class="on-demand" style={width("price")} />

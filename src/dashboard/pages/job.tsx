@@ -21,14 +21,23 @@ const TASK_COLUMNS: Column<ManagedTask>[] = [
     title: "Task",
     kind: ["name"],
     cell: (task) => (
-      <button type="button" class="link" title="Show its log" onClick={() => setParams({ task: String(task.task_id) })}>
+      <button
+        type="button"
+        class="link"
+        title="Show its log"
+        onClick={() => setParams({ task: String(task.task_id) })}
+      >
         {task.task_name}
       </button>
     ),
   },
   { title: "Status", cell: (task) => <Status value={task.status} /> },
   { title: "Resources", kind: ["wide"], cell: (task) => task.resources },
-  { title: "Ran", kind: ["number"], cell: (task) => (task.job_duration > 0 ? span(task.job_duration) : null) },
+  {
+    title: "Ran",
+    kind: ["number"],
+    cell: (task) => (task.job_duration > 0 ? span(task.job_duration) : null),
+  },
   { title: "Details", kind: ["fill", "wide", "dim"], cell: (task) => task.details },
 ];
 
@@ -57,7 +66,13 @@ export function JobPage({ id }: { id: number }) {
       {job?.cleanup_failure && <FailureNotice failure={job.cleanup_failure} tone="warn" />}
       {isPipeline && (
         <Section title="Tasks">
-          <Table label="Tasks" columns={TASK_COLUMNS} rows={tasks} keyOf={(task) => task.task_id} isChosen={(task) => task.task_id === chosen?.task_id} />
+          <Table
+            label="Tasks"
+            columns={TASK_COLUMNS}
+            rows={tasks}
+            keyOf={(task) => task.task_id}
+            isChosen={(task) => task.task_id === chosen?.task_id}
+          />
         </Section>
       )}
       {job && attempts.data?.length !== 0 && (
@@ -82,7 +97,8 @@ export function JobPage({ id }: { id: number }) {
 
 function factsOf(job: ManagedTask) {
   const { current_cluster_name: cluster, deadline, retry_of: original } = job;
-  const slack = deadline && (deadline.slack < 0 ? `${span(-deadline.slack)} behind` : `${span(deadline.slack)} of slack`);
+  const slack =
+    deadline && (deadline.slack < 0 ? `${span(-deadline.slack)} behind` : `${span(deadline.slack)} of slack`);
   return {
     ID: job.job_id,
     User: job.user_name,

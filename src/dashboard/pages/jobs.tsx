@@ -36,8 +36,16 @@ const GROUPS = [
 /** A whole job as one row: the task that it has come to, with the sums of all its tasks. */
 export function summaryOf(tasks: ManagedTask[]): ManagedTask | undefined {
   const current = tasks.find(({ status }) => status !== "SUCCEEDED") ?? tasks.at(-1);
-  const sum = (key: "cost" | "job_duration" | "recovery_count") => tasks.reduce((total, task) => total + task[key], 0);
-  return current && { ...current, cost: sum("cost"), job_duration: sum("job_duration"), recovery_count: sum("recovery_count") };
+  const sum = (key: "cost" | "job_duration" | "recovery_count") =>
+    tasks.reduce((total, task) => total + task[key], 0);
+  return (
+    current && {
+      ...current,
+      cost: sum("cost"),
+      job_duration: sum("job_duration"),
+      recovery_count: sum("recovery_count"),
+    }
+  );
 }
 
 const COLUMNS: Column<ManagedTask>[] = [
@@ -48,7 +56,11 @@ const COLUMNS: Column<ManagedTask>[] = [
   { title: "Where", kind: ["wide"], cell: (job) => job.infra },
   { title: "User", kind: ["wide"], cell: (job) => job.user_name },
   { title: "Submitted", kind: ["wide"], cell: (job) => <Ago time={job.submitted_at} /> },
-  { title: "Ran", kind: ["number", "wide"], cell: (job) => (job.job_duration > 0 ? span(job.job_duration) : null) },
+  {
+    title: "Ran",
+    kind: ["number", "wide"],
+    cell: (job) => (job.job_duration > 0 ? span(job.job_duration) : null),
+  },
   { title: "Recoveries", kind: ["number", "wide"], cell: (job) => job.recovery_count || null },
   { title: "Cost", kind: ["number", "wide"], cell: (job) => (job.cost > 0 ? money(job.cost) : null) },
   { title: "Details", kind: ["fill", "wide", "dim"], cell: (job) => job.details },
@@ -67,9 +79,19 @@ export function JobsPage() {
 
   const id = /^#(\d{1,15})$/.exec(search)?.[1];
   const common = { all_users: !isMine, ...(id ? { ids: id } : { search: search || undefined }) };
-  const page = { statuses: shown === ALL ? undefined : shown.statuses, before_id: cursors.at(-1), limit: PAGE_ROWS + 1 };
-  const query = useQuery<JobQueueReport>({ path: "/jobs", query: { ...common, ...page } }, { topic: "jobs", everyMs: 10_000 });
-  const totals = useQuery<JobQueueReport>({ path: "/jobs", query: { ...common, limit: 1 } }, { topic: "jobs" });
+  const page = {
+    statuses: shown === ALL ? undefined : shown.statuses,
+    before_id: cursors.at(-1),
+    limit: PAGE_ROWS + 1,
+  };
+  const query = useQuery<JobQueueReport>(
+    { path: "/jobs", query: { ...common, ...page } },
+    { topic: "jobs", everyMs: 10_000 },
+  );
+  const totals = useQuery<JobQueueReport>(
+    { path: "/jobs", query: { ...common, limit: 1 } },
+    { topic: "jobs" },
+  );
   const countOf = ({ statuses }: typeof ALL, report?: JobQueueReport) =>
     report && statuses.reduce((sum, status) => sum + (report.counts[status] ?? 0), 0);
 
@@ -90,11 +112,14 @@ export function JobsPage() {
           const isFiltered = isNarrowed || shown !== ALL;
           return (
             <>
-              {rows.length > 0 && <Table label="Jobs" columns={COLUMNS} rows={rows} keyOf={(job) => job.job_id} />}
+              {rows.length > 0 && (
+                <Table label="Jobs" columns={COLUMNS} rows={rows} keyOf={(job) => job.job_id} />
+              )}
               {rows.length === 0 && isFiltered && <NoMatch noun="jobs" />}
               {rows.length === 0 && !isFiltered && (
                 <Empty title="No jobs" command="aloft jobs launch -n hello 'echo hello'">
-                  A managed job finds its own machines, recovers when it loses them, and cleans up after itself.
+                  A managed job finds its own machines, recovers when it loses them, and cleans up after
+                  itself.
                 </Empty>
               )}
               <Pager

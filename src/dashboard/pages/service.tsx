@@ -36,8 +36,14 @@ const COLUMNS: Column<ReplicaInfo>[] = [
 ];
 
 export function ServicePage({ name }: { name: string }) {
-  const listed = useQuery<ServiceReport>({ path: "/services", query: { names: name, all_users: true } }, { topic: "services" });
-  const why = useQuery<ServiceExplanation>({ path: path`/services/${name}/why` }, { topic: "services", everyMs: 10_000 });
+  const listed = useQuery<ServiceReport>(
+    { path: "/services", query: { names: name, all_users: true } },
+    { topic: "services" },
+  );
+  const why = useQuery<ServiceExplanation>(
+    { path: path`/services/${name}/why` },
+    { topic: "services", everyMs: 10_000 },
+  );
   const service = listed.data?.services.find((one) => one.name === name);
   const status = service?.status ?? why.data?.status;
   return (
@@ -77,11 +83,20 @@ function Replicas({ service: { name, replica_info: replicas } }: { service: Serv
     <>
       <Section title="Replicas">
         {replicas.length > 0 ? (
-          <Table label="Replicas" columns={COLUMNS} rows={replicas} keyOf={(one) => one.replica_id} isChosen={(one) => one === chosen} pageRows={10} />
+          <Table
+            label="Replicas"
+            columns={COLUMNS}
+            rows={replicas}
+            keyOf={(one) => one.replica_id}
+            isChosen={(one) => one === chosen}
+            pageRows={10}
+          />
         ) : (
           <Empty title="No replicas at present" />
         )}
-        {chosen?.failure && <Why why={{ failure: chosen.failure, next: chosen.failure.next ?? null, waiting_for: null }} />}
+        {chosen?.failure && (
+          <Why why={{ failure: chosen.failure, next: chosen.failure.next ?? null, waiting_for: null }} />
+        )}
       </Section>
       {chosen && <ReplicaLog service={name} replica={chosen} />}
     </>
@@ -92,6 +107,16 @@ function ReplicaLog({ service, replica }: { service: string; replica: ReplicaInf
   const { replica_id: id, name: cluster } = replica;
   if (!replica.log) return <Empty title={`Replica ${id} has no log`} />;
   const isKept = replica.log === "kept";
-  const log = isKept ? path`/services/${service}/replicas/${id}/log` : path`/clusters/${cluster}/jobs/${REPLICA_JOB}`;
-  return <LogView key={log} title={`Log of replica ${id}`} path={log} isKept={isKept} command={`aloft serve logs ${service} ${id}`} />;
+  const log = isKept
+    ? path`/services/${service}/replicas/${id}/log`
+    : path`/clusters/${cluster}/jobs/${REPLICA_JOB}`;
+  return (
+    <LogView
+      key={log}
+      title={`Log of replica ${id}`}
+      path={log}
+      isKept={isKept}
+      command={`aloft serve logs ${service} ${id}`}
+    />
+  );
 }

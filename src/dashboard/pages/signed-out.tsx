@@ -38,7 +38,8 @@ export function SignedOutPage({ reason }: { reason?: string }) {
         </div>
         {failure && <FailureNotice failure={failure} isNews />}
         <p class="footnote">
-          An admin issues one with <code>aloft tokens create</code>. It is forgotten when you close the dashboard.
+          An admin issues one with <code>aloft tokens create</code>. It is forgotten when you close the
+          dashboard.
         </p>
       </form>
     </main>

@@ -13,17 +13,42 @@ const NEARLY_SPENT = 0.8;
 
 const COLUMNS: Column<UserSpend>[] = [
   { title: "User", kind: ["name"], cell: (user) => user.user_name, sortBy: (user) => user.user_name },
-  { title: "Per hour", kind: ["number", "wide"], cell: (user) => money(user.hourly_cost), sortBy: (user) => user.hourly_cost },
-  { title: "This month", kind: ["number"], cell: (user) => money(user.month_cost), sortBy: (user) => user.month_cost },
-  { title: "Budget", kind: ["number"], cell: ({ monthly_budget: budget }) => (budget === null ? null : money(budget)), sortBy: (user) => user.monthly_budget },
+  {
+    title: "Per hour",
+    kind: ["number", "wide"],
+    cell: (user) => money(user.hourly_cost),
+    sortBy: (user) => user.hourly_cost,
+  },
+  {
+    title: "This month",
+    kind: ["number"],
+    cell: (user) => money(user.month_cost),
+    sortBy: (user) => user.month_cost,
+  },
+  {
+    title: "Budget",
+    kind: ["number"],
+    cell: ({ monthly_budget: budget }) => (budget === null ? null : money(budget)),
+    sortBy: (user) => user.monthly_budget,
+  },
   { title: "Used", kind: ["fill", "wide"], cell: (user) => <Budget user={user} /> },
 ];
 
 export function SpendPage() {
   const wanted = usePlace().params.get("days");
   const days = PERIODS.find(({ value }) => value === wanted)?.value ?? "30";
-  const query = useQuery<SpendReport>({ path: "/spend", query: { days } }, { topic: "clusters", everyMs: 15_000 });
-  const periods = <Segments label="Period" value={days} options={PERIODS} onChoose={(chosen) => setParams({ days: chosen })} />;
+  const query = useQuery<SpendReport>(
+    { path: "/spend", query: { days } },
+    { topic: "clusters", everyMs: 15_000 },
+  );
+  const periods = (
+    <Segments
+      label="Period"
+      value={days}
+      options={PERIODS}
+      onChoose={(chosen) => setParams({ days: chosen })}
+    />
+  );
   return (
     <Page title="Spend" tools={periods}>
       <Loaded query={query} what="what was spent">
@@ -49,12 +74,17 @@ export function SpendPage() {
               </Section>
               {report.users.length > 0 && (
                 <Section title="By user">
-                  <Table label="Spend by user" columns={COLUMNS} rows={report.users} keyOf={(user) => user.user_name} />
+                  <Table
+                    label="Spend by user"
+                    columns={COLUMNS}
+                    rows={report.users}
+                    keyOf={(user) => user.user_name}
+                  />
                 </Section>
               )}
               <p class="footnote">
-                Estimates, from list prices and the time for which machines ran. Disks and traffic are left out. Days and
-                months are in UTC.
+                Estimates, from list prices and the time for which machines ran. Disks and traffic are left
+                out. Days and months are in UTC.
               </p>
             </>
           );
@@ -74,7 +104,9 @@ function Budget({ user: { month_cost: spent, monthly_budget: budget } }: { user:
       <span class="meter">
         <span style={{ width: `${100 * share}%` }} />
       </span>
-      {isSpent ? "Spent: new launches are refused" : `${Math.floor(100 * share)}%, ${money(budget - spent)} left`}
+      {isSpent
+        ? "Spent: new launches are refused"
+        : `${Math.floor(100 * share)}%, ${money(budget - spent)} left`}
     </span>
   );
 }

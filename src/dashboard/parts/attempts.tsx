@@ -9,11 +9,15 @@ import { useNow } from "./values.tsx";
 export function Attempts({ attempts, tasks }: { attempts: JobAttempt[]; tasks: ManagedTask[] }) {
   const now = useNow();
   // This machine's clock may be behind the server's.
-  const endOf = (attempt: JobAttempt) => attempt.end_at ?? Math.max(now, attempt.start_at ?? attempt.waiting_since);
+  const endOf = (attempt: JobAttempt) =>
+    attempt.end_at ?? Math.max(now, attempt.start_at ?? attempt.waiting_since);
   const from = Math.min(...attempts.map((attempt) => attempt.waiting_since));
   const length = Math.max(...attempts.map(endOf), from + 0.001) - from;
   const percent = (seconds: number) => `${(100 * Math.max(0, seconds)) / length}%`;
-  const stretch = (start: number, end: number) => ({ left: percent(start - from), width: percent(end - start) });
+  const stretch = (start: number, end: number) => ({
+    left: percent(start - from),
+    width: percent(end - start),
+  });
   const isOver = attempts.every((attempt) => attempt.end_at !== null);
 
   return (
@@ -40,7 +44,13 @@ export function Attempts({ attempts, tasks }: { attempts: JobAttempt[]; tasks: M
               <div class="story">
                 <div class="track" aria-hidden="true">
                   <span class="wait" style={stretch(since, start ?? end)} />
-                  {start !== null && <span class="run" style={stretch(start, end)} title={`${moment(start)} to ${moment(end)}`} />}
+                  {start !== null && (
+                    <span
+                      class="run"
+                      style={stretch(start, end)}
+                      title={`${moment(start)} to ${moment(end)}`}
+                    />
+                  )}
                 </div>
                 <p>
                   {failure && (

@@ -3,13 +3,22 @@ import { count } from "../format.ts";
 
 const TYPING_MS = 150;
 
-export function Search({ label, value, onSearch }: { label: string; value: string; onSearch(text: string): void }) {
+export function Search({
+  label,
+  value,
+  onSearch,
+}: {
+  label: string;
+  value: string;
+  onSearch(text: string): void;
+}) {
   const input = useRef<HTMLInputElement>(null);
   const timer = useRef<number | undefined>(undefined);
   useEffect(() => () => clearTimeout(timer.current), []);
   // What is being typed is ahead of `value`, and must not be set back to it.
   useEffect(() => {
-    if (input.current && timer.current === undefined && input.current.value.trim() !== value) input.current.value = value;
+    if (input.current && timer.current === undefined && input.current.value.trim() !== value)
+      input.current.value = value;
   }, [value]);
 
   function onInput(text: string): void {
@@ -43,7 +52,12 @@ export function Segments({ label, value, options, onChoose }: ChoiceProps) {
   return (
     <fieldset class="segments" aria-label={label}>
       {options.map((option) => (
-        <button key={option.value} type="button" aria-pressed={option.value === value} onClick={() => onChoose(option.value)}>
+        <button
+          key={option.value}
+          type="button"
+          aria-pressed={option.value === value}
+          onClick={() => onChoose(option.value)}
+        >
           {option.title}
           {option.count !== undefined && <span class="dim"> {count(option.count)}</span>}
         </button>

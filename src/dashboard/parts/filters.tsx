@@ -23,7 +23,12 @@ export function Filters({ noun }: { noun: string }) {
     <>
       <Search label={`Search ${noun}`} value={search} onSearch={(q) => setParams({ q })} />
       {account()?.role !== "viewer" && (
-        <Segments label="Owner" value={isMine ? "me" : ""} options={OWNERS} onChoose={(owner) => setParams({ owner })} />
+        <Segments
+          label="Owner"
+          value={isMine ? "me" : ""}
+          options={OWNERS}
+          onChoose={(owner) => setParams({ owner })}
+        />
       )}
     </>
   );

@@ -57,7 +57,11 @@ export function SpendChart({ days }: { days: Days }) {
         onPointerLeave={() => point(undefined)}
       >
         {days.map((one, index) => (
-          <div key={one.date} class={index === pointedAt ? "day pointed" : "day"} onPointerEnter={() => point(index)}>
+          <div
+            key={one.date}
+            class={index === pointedAt ? "day pointed" : "day"}
+            onPointerEnter={() => point(index)}
+          >
             {series.map(({ name, costOn }, rank) => (
               <span key={name} class={`series-${rank}`} style={{ height: `${(100 * costOn(one)) / top}%` }} />
             ))}

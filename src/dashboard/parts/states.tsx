@@ -6,7 +6,9 @@ import type { Query } from "../data/use-query.ts";
 
 /** The server's sentences put commands in backticks. */
 export function Prose({ text }: { text: string }) {
-  return <>{text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 === 1 ? <code>{part}</code> : part))}</>;
+  return (
+    <>{text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 === 1 ? <code>{part}</code> : part))}</>
+  );
 }
 
 interface LoadedProps<Reply> {
@@ -37,7 +39,15 @@ export function Loaded<Reply>({ query, what, children }: LoadedProps<Reply>) {
   );
 }
 
-export function Empty({ title, command, children }: { title: string; command?: string; children?: ComponentChildren }) {
+export function Empty({
+  title,
+  command,
+  children,
+}: {
+  title: string;
+  command?: string;
+  children?: ComponentChildren;
+}) {
   return (
     <div class="empty">
       <strong>{title}</strong>

@@ -26,7 +26,15 @@ interface Props<Row> {
 }
 
 /** However many rows it is given, it draws one page of them. */
-export function Table<Row>({ label, columns, rows, keyOf, isChosen, firstSortedBy, pageRows = PAGE_ROWS }: Props<Row>) {
+export function Table<Row>({
+  label,
+  columns,
+  rows,
+  keyOf,
+  isChosen,
+  firstSortedBy,
+  pageRows = PAGE_ROWS,
+}: Props<Row>) {
   const [order, setOrder] = useState({ title: firstSortedBy, isDescending: false });
   const [wantedPage, setPage] = useState(0);
   const sortBy = columns.find(({ title }) => title === order.title)?.sortBy;
@@ -50,7 +58,12 @@ export function Table<Row>({ label, columns, rows, keyOf, isChosen, firstSortedB
           <thead>
             <tr>
               {columns.map(({ title, kind, sortBy }) => (
-                <th key={title} scope="col" class={kind?.join(" ")} aria-sort={title === order.title ? direction : undefined}>
+                <th
+                  key={title}
+                  scope="col"
+                  class={kind?.join(" ")}
+                  aria-sort={title === order.title ? direction : undefined}
+                >
                   {sortBy ? (
                     <button type="button" onClick={() => sortOn(title)}>
                       {title}
@@ -98,6 +111,7 @@ const NATURALLY = new Intl.Collator("en", { numeric: true });
 
 function compare(a: string | number | null, b: string | number | null, isDescending: boolean): number {
   if (a === null || b === null) return Number(a === null) - Number(b === null);
-  const ascending = typeof a === "number" && typeof b === "number" ? a - b : NATURALLY.compare(`${a}`, `${b}`);
+  const ascending =
+    typeof a === "number" && typeof b === "number" ? a - b : NATURALLY.compare(`${a}`, `${b}`);
   return isDescending ? -ascending : ascending;
 }

@@ -6,7 +6,15 @@ import { Section } from "./page.tsx";
 import { FailureNotice, Prose } from "./states.tsx";
 
 const FIRST_SHOWN = 12;
-const EVENT_TONES = { done: "good", warning: "warn", attempt: "warn", failure: "bad", step: "quiet", job: "quiet", note: "quiet" };
+const EVENT_TONES = {
+  done: "good",
+  warning: "warn",
+  attempt: "warn",
+  failure: "bad",
+  step: "quiet",
+  job: "quiet",
+  note: "quiet",
+};
 
 export function Why({ why }: { why: Pick<Explanation, "failure" | "waiting_for" | "next"> }) {
   const { failure, waiting_for: waitingFor } = why;
@@ -14,10 +22,16 @@ export function Why({ why }: { why: Pick<Explanation, "failure" | "waiting_for" 
   return (
     <>
       {failure && (
-        <FailureNotice failure={{ ...failure, next }} tone={failure.class === "cancelled" ? "quiet" : "bad"} />
+        <FailureNotice
+          failure={{ ...failure, next }}
+          tone={failure.class === "cancelled" ? "quiet" : "bad"}
+        />
       )}
       {waitingFor && (
-        <FailureNotice failure={{ message: `Waiting for: ${waitingFor}`, next: failure ? undefined : next }} tone="info" />
+        <FailureNotice
+          failure={{ message: `Waiting for: ${waitingFor}`, next: failure ? undefined : next }}
+          tone="info"
+        />
       )}
       {!failure && !waitingFor && next && <FailureNotice failure={{ message: next }} tone="quiet" />}
     </>
