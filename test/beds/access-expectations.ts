@@ -43,7 +43,7 @@ export function expectations({
     getMetrics: { who: "reader" },
     getSpend: { who: "reader" },
     createDashboardLink: { who: "reader" },
-    followChanges: { who: "reader" },
+    followChanges: { who: "reader", isEndless: true },
     listJobAttempts: { who: "reader", params: ofJob },
     checkInfra: { who: "reader", body: { infra: ["ssh"] } },
     planTask: { who: "reader", body: { task } },

@@ -110,7 +110,12 @@ test("jobs appear and recover live, show names and logs as text, and are cancell
   await page.keyboard.type("gj");
   await page.getByText("No jobs", { exact: true }).waitFor();
 
-  const failed = await jobs.submit(MARKUP, `echo '${MARKUP}<script>alert(2)</script>'; exit 3`);
+  const failed = await jobs.submit("broken", `echo '${MARKUP}<script>alert(2)</script>'; exit 3`);
+  await jobs.when(failed, (job) => job.schedule_state === "DONE");
+  // The server takes no such name, but the page must not count on that.
+  await inDatabase(server, (database) =>
+    sql`update jobs set data = json_set(data, '$.name', ${MARKUP})`.execute(database),
+  );
   const output = String.raw`printf '\033[32mloaded\033[0m weights\n 10%%\r 60%%\r100%%\n'`;
   const id = await jobs.submit(
     "train",
@@ -195,7 +200,7 @@ test("under a proxy's path, a viewer sees every page and no button, and an admin
   ];
   writeFiles(web.project, {
     "dev.yaml":
-      "name: notebook\nfile_mounts: {~/data: {name: samples, store: local}}\nrun: echo serving notebooks; sleep 600",
+      "name: notebook\nfile_mounts: {~/data: {name: samples}}\nrun: echo serving notebooks; sleep 600",
   });
   await Promise.all([
     addBills(web, [ada, bo]),

@@ -68,15 +68,11 @@ export class Terminal {
     if (whole === "") return;
     if (this.#isAtStart) this.#clear();
     const line = this.#open;
-    const isFirst = line.prefix === "" && this.#length === 0;
-    const prefix = (isFirst && RANK_PREFIX.exec(whole)?.[0]) || "";
-    line.prefix ||= prefix;
     const room = MAX_LINE_LENGTH - this.#length;
-    this.#length += whole.length - prefix.length;
-    if (room < 0 || whole === prefix) return;
+    this.#length += whole.length;
+    if (room < 0) return;
 
-    const text =
-      whole.slice(prefix.length, prefix.length + room) + (this.#length > MAX_LINE_LENGTH ? "…" : "");
+    const text = whole.slice(0, room) + (whole.length > room ? "…" : "");
     const style = `${this.#colour} ${this.#weight}`.trim();
     const last = line.pieces.at(-1);
     if (last && (last.style === style || line.pieces.length >= MAX_PIECES)) {
@@ -84,6 +80,16 @@ export class Terminal {
     } else {
       line.pieces.push({ text, style });
     }
+    if (line.prefix === "" && line.pieces.length === 1) this.#setPrefixApart();
+  }
+
+  /** It then outlasts a carriage return, so that a progress bar keeps its rank. */
+  #setPrefixApart(): void {
+    const line = this.#open;
+    const { text = "", style = "" } = line.pieces[0] ?? {};
+    line.prefix = RANK_PREFIX.exec(text)?.[0] ?? "";
+    const rest = text.slice(line.prefix.length);
+    line.pieces = rest ? [{ text: rest, style }] : [];
   }
 
   #backspace(): void {
