@@ -27,7 +27,7 @@ const quickStart = {
   name: "quick-start",
   setup({ onResolve, onLoad }) {
     onResolve(
-      { filter: /\/(task-format|deploy-command|uploader|remote-link|websocket-stream|proxied-fetch)\.ts$/ },
+      { filter: /\/(task-format|deploy-command|uploader|team-aliases|remote-link|websocket-stream|proxied-fetch)\.ts$/ },
       ({ kind, path }) =>
         kind === "dynamic-import" ? { path: `./${basename(path, ".ts")}.cjs`, external: true } : undefined,
     );
@@ -127,6 +127,8 @@ if (!isCurrent) {
       ...Object.fromEntries(PROGRAMS.map((program) => [program, `src/${program}/main.ts`])),
       "task-format": "src/cli/task-format.ts",
       uploader: "src/client/uploader.ts",
+      "team-aliases": "src/cli/team-aliases.ts",
+      sdk: "src/sdk/index.ts",
       "remote-link": "src/client/remote-link.ts",
       "websocket-stream": "src/base/websocket-stream.ts",
       "deploy-command": "src/cli/deploy/deploy-command.ts",
@@ -161,6 +163,7 @@ if (!isCurrent) {
     replace(file.path.slice(dist.length + 1), file.contents);
   const inputs = Object.keys({ ...metafile.inputs, ...dashboard.metafile.inputs });
   replace("third-party-licences.md", licencesOf(inputs));
+  replace("sdk.mjs", 'import sdk from "./sdk.cjs";\nexport const { Aloft, AloftError } = sdk;\n');
   replace("openapi.json", readFileSync(join(root, "docs/openapi.json")));
   replace("bindings.json", JSON.stringify(pinnedBindings()));
   replace("build.json", JSON.stringify(stamp));

@@ -4,7 +4,7 @@ import { dirname, join, relative, resolve, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const LAYERS = [
-  ["cli", "dashboard"],
+  ["cli", "dashboard", "sdk"],
   ["client"],
   ["server"],
   ["jobs", "serve", "volumes", "buckets"],
@@ -20,7 +20,7 @@ const LAYERS = [
   ["base"],
 ];
 /** What people see, and the SDK, reach the server over its API and never by import. */
-const CLIENT_SIDE = ["cli", "client"];
+const CLIENT_SIDE = ["sdk", "cli", "client"];
 const SHARED_WITH_CLIENTS = [...CLIENT_SIDE, "sync", "config", "task", "protocol", "base"];
 const SHARED_WITH_BROWSERS = ["dashboard", "protocol", "base"];
 const SHARED_BY_PROVIDERS = ["runtime", "pricing", "vm"];

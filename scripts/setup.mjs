@@ -35,4 +35,6 @@ if (existsSync(join(root, "src"))) {
     run("npm", "ci", "--ignore-scripts", "--include=dev", "--no-global", "--no-dry-run");
   }
   run(process.execPath, "scripts/build.mjs");
+  // npm prepares whatever it packs, a clone of a git URL included.
+  if (process.env.npm_lifecycle_event === "prepare") run(process.execPath, "scripts/build-types.mjs");
 }

@@ -213,7 +213,7 @@ export class Agent {
         usage.during("logReaders", () => pour(logs.read(request, signal), stream, signal)),
       stepOutput: ({ id, ...range }, stream, signal) =>
         pour(this.#steps.output(id, { ...range, signal }), stream, signal),
-      ssh: (_request, stream) => acceptLogin(this.#node, usage, stream),
+      ssh: (request, stream) => acceptLogin(this.#node, usage, stream, request),
       port: ({ port }, stream, signal) => relayPort(this.#node, port, stream, signal),
       replica: ({ port }, stream, signal) => relayToReplica(this.#node, port, stream, signal),
     };

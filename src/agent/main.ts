@@ -5,9 +5,9 @@ async function main([command, home = "", ...rest]: string[]): Promise<void> {
   if (command === "serve") {
     const { serveNode } = await import("./serve.ts");
     await serveNode(home);
-  } else if (command === "ssh-session" || command === "rank-session") {
+  } else if (command === "ssh-session" || command === "vouched-session" || command === "rank-session") {
     const { serveRank, serveUser } = await import("./ssh/login-process.ts");
-    await (command === "ssh-session" ? serveUser(home) : serveRank(home));
+    await (command === "rank-session" ? serveRank(home) : serveUser(home, command === "vouched-session"));
     process.exit(0);
   } else if (command === "inhabit") {
     const { inhabit } = await import("./container/inside.ts");

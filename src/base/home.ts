@@ -22,6 +22,8 @@ export function homeLayout(home: string) {
     balancers: join(home, "balancers"),
     ssh: join(home, "ssh"),
     uploads: join(home, "uploads"),
+    /** The aliases of the clusters on a team's server. */
+    teamSsh: join(home, "ssh", "team"),
     cache: join(home, "cache"),
     /** The store that needs no account. */
     buckets: join(home, "buckets"),

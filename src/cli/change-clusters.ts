@@ -14,6 +14,7 @@ import { someOf } from "./output/format.ts";
 import { green } from "./output/text.ts";
 import type { Ui } from "./output/ui.ts";
 import { confirm } from "./prompt.ts";
+import { refreshAliases } from "./refresh-aliases.ts";
 import { clusterNotFound, findClusters, isPattern, noMatch } from "./selection.ts";
 
 export interface ChangeFlags {
@@ -94,6 +95,7 @@ export async function changeClusters<Kind extends RequestKind>(
   outcomes.push(
     ...(await detachable(ui, "Detached. The work goes on.", hints, () => Promise.all(submitted.map(see)))),
   );
+  await refreshAliases(ui, aloft);
   ui.report(outcomes);
   return outcomes.some(({ failure }) => failure) ? EXIT.failure : EXIT.success;
 }

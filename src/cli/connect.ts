@@ -1,15 +1,14 @@
-import { join } from "node:path";
 import { aloftHome } from "../base/home.ts";
 import { Aloft } from "../client/aloft.ts";
 import { findLogin, type Login } from "../client/login.ts";
+import { serverFile, startOwnServer } from "../client/own-server.ts";
 import type { Failure } from "../protocol/failure.ts";
 
-/** The bundles lie side by side in dist/. */
-export const serverFile = () => join(__dirname, "server.cjs");
+export { serverFile };
 
 /** A client of the server that the user has logged in to, or else of this home's own. */
-export function connect(home = aloftHome()): Aloft {
-  const login = findLogin(home);
+export function connect(home = aloftHome(), endpoint?: string): Aloft {
+  const login = findLogin(home, { endpoint });
   return login ? connectTo(login, home) : connectLocal(home);
 }
 
@@ -20,11 +19,7 @@ export function connectTo(login: Login, home = aloftHome()): Aloft {
 
 /** A client of this home's own server, whatever the login. It starts the server when it needs one. */
 export function connectLocal(home = aloftHome()): Aloft {
-  const startServer = async () => {
-    const { startLocalServer } = await import("../client/local-server.ts");
-    await startLocalServer(home, serverFile());
-  };
-  return new Aloft({ home, startServer });
+  return new Aloft({ home, startServer: () => startOwnServer(home) });
 }
 
 /** A client of this home's own server that never starts or replaces it. */

@@ -43,7 +43,29 @@ function aborted(next?: string): AloftError {
   return failure("cancelled", "Aborted. Nothing was changed.", { code: "aborted", next });
 }
 
-async function ask(ui: Ui, question: string, nextIfNoInput: string): Promise<string> {
+/** Reads a line without showing it. Where the input is no terminal, nothing is asked. */
+export async function askSecret(ui: Ui, question: string, nextIfNoInput: string): Promise<string> {
+  const { isatty } = await import("node:tty");
+  const answer = isatty(0) ? await readUnseen(ui, question) : await readLine();
+  if (!answer?.trim()) throw aborted(nextIfNoInput);
+  return answer.trim();
+}
+
+async function readUnseen(ui: Ui, question: string): Promise<string | undefined> {
+  const { createInterface } = await import("node:readline");
+  // With no output, it edits the line as usual and echoes nothing.
+  const editor = createInterface({ input: process.stdin, terminal: true, historySize: 0 });
+  const answer = new Promise<string | undefined>((resolve) => {
+    editor.once("line", resolve).once("close", () => resolve(undefined));
+  });
+  await ui.stderr.write(`${question} `);
+  const line = await answer;
+  editor.close();
+  ui.say("");
+  return line;
+}
+
+export async function ask(ui: Ui, question: string, nextIfNoInput: string): Promise<string> {
   ui.progress.endAll();
   await ui.stderr.write(`${printable(question)} `);
   const answer = await readLine();

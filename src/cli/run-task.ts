@@ -12,6 +12,7 @@ import {
   requestHints,
 } from "./attach.ts";
 import { EXIT, exitCodeOfJob } from "./exit-codes.ts";
+import { refreshAliases } from "./refresh-aliases.ts";
 import type { Ui } from "./output/ui.ts";
 
 export interface RunFlags {
@@ -41,6 +42,8 @@ export async function runTask(
   const request = await detachable(ui, "Detached. The request goes on.", requestHints(request_id), () =>
     followRequest(ui, aloft, request_id),
   );
+  // A launch that failed may have left a cluster to look into.
+  if (clusterHints) await refreshAliases(ui, aloft);
   const failure = failureOf(request);
   if (failure) throw new AloftError(failure);
 

@@ -389,7 +389,8 @@ export const AGENT_STREAMS = {
   stepOutput: z.object({ id: stepIdSchema, offset: z.int().min(0), follow: z.boolean() }),
   /** A sync of the one file. */
   rclone: nothing,
-  ssh: nothing,
+  /** With `isVouchedFor`, the server has checked who is calling, and the login needs no key. */
+  ssh: z.object({ isVouchedFor: z.boolean().optional() }),
   port: z.object({ port: z.int().min(1).max(65_535) }),
   /** Like `port`, for a balancer. Either side's end closes it, and its result is a `Parting`. */
   replica: z.object({ port: z.int().min(1).max(65535) }),

@@ -7,6 +7,7 @@ import type * as operations from "./operations.ts";
 import type * as planning from "./planning.ts";
 import type * as services from "./services.ts";
 import type * as spending from "./spending.ts";
+import type { SshHosts } from "./ssh-alias.ts";
 import type * as volumes from "./volumes.ts";
 
 /** The types that routes name as their replies. The compiler holds each handler to its own. */
@@ -55,6 +56,7 @@ export interface Replies {
   ClusterCost: spending.ClusterCost;
   SpendReport: spending.SpendReport;
   SweepReport: spending.SweepReport;
+  SshHosts: SshHosts;
   VolumeApplied: volumes.VolumeApplied;
   VolumeDeleted: volumes.VolumeDeleted;
   VolumeReport: volumes.VolumeReport;

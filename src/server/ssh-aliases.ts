@@ -4,7 +4,8 @@ import { expandHome } from "../base/files.ts";
 import { homeLayout } from "../base/home.ts";
 import type { Providers } from "../providers/registry.ts";
 import type { ClusterRecord } from "../state/records.ts";
-import { SshAccess, type SshCluster } from "./ssh-access.ts";
+import { SshAccess } from "./ssh-access.ts";
+import type { SshCluster } from "../config/ssh-alias-file.ts";
 
 type Entry = SshCluster & { wantsInclude: boolean };
 
@@ -14,6 +15,7 @@ export class SshAliases {
   readonly #entries = new Map<string, Entry>();
   readonly #reservedNames = new Set<string>();
   #warnings: string[] = [];
+  #publicHostKey: string | undefined;
   #keys: ReturnType<SshAccess["credentials"]> | undefined;
 
   constructor(home: string, providers: Providers, cliFile: string) {
@@ -28,6 +30,11 @@ export class SshAliases {
   async nodeKeys(): ReturnType<SshAccess["credentials"]> {
     this.#keys ??= Promise.resolve(await this.#access.credentials());
     return this.#keys;
+  }
+
+  publicHostKey(): string {
+    this.#publicHostKey ??= this.#access.publicHostKey();
+    return this.#publicHostKey;
   }
 
   /** The file names this installation's own paths, which may have changed since it was last written. */
@@ -85,6 +92,6 @@ export class SshAliases {
   }
 }
 
-function isReachable({ status, fleet }: ClusterRecord): boolean {
+export function isReachable({ status, fleet }: ClusterRecord): boolean {
   return fleet?.state === "created" && status !== "STOPPED" && status !== "TERMINATING";
 }

@@ -9,13 +9,13 @@ import { ThisNode } from "../this-node.ts";
 import { pathWithWrappers } from "./ranks/layout.ts";
 import { serveSsh } from "./server.ts";
 
-export async function serveUser(home: string): Promise<void> {
+export async function serveUser(home: string, isVouchedFor: boolean): Promise<void> {
   const node = new ThisNode(home);
   const keys = node.settings.current.membership?.ssh;
   if (!keys) throw notJoined();
   const stream = joinStreams(process.stdin, process.stdout);
   process.stdin.once("end", () => stream.push(null));
-  await serveSsh(stream, { ...keys, ...optionsOf(node) });
+  await serveSsh(stream, { ...keys, ...optionsOf(node), isVouchedFor });
 }
 
 export async function serveRank(home: string): Promise<void> {

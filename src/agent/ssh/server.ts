@@ -9,6 +9,8 @@ export interface SshOptions extends LoginOptions {
   hostKey: string;
   /** One public key line. */
   authorizedKey: string;
+  /** The stream comes from Aloft's server, which has let its caller in by their token. */
+  isVouchedFor?: boolean;
   /** Told how many terminals this connection has, whenever that changes. */
   onTerminals: (open: number) => void;
   onAuthenticated?: () => void;
@@ -47,7 +49,7 @@ export async function serveSsh(stream: Duplex, options: SshOptions): Promise<voi
   const server = new ssh2.Server(config, (connection) => {
     connection.on("error", close);
     connection.on("authentication", (attempt) => {
-      if (isAuthorized(attempt, authorizedKey)) attempt.accept();
+      if (options.isVouchedFor || isAuthorized(attempt, authorizedKey)) attempt.accept();
       else attempt.reject(["publickey"]);
     });
     connection.on("ready", () => {

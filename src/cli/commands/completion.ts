@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import { settlesWithin } from "../../base/async.ts";
 import { readTextIfExists } from "../../base/files.ts";
 import { aloftHome, homeLayout } from "../../base/home.ts";
-import { nodeAlias } from "../../protocol/ssh-alias.ts";
+import { nodeAlias, teamNodeAlias } from "../../protocol/ssh-alias.ts";
 import { candidatesFor } from "../completion/candidates.ts";
 import { SCRIPTS } from "../completion/scripts.ts";
 import type { Shell } from "../definitions/options.ts";
@@ -25,18 +25,21 @@ export async function complete(ui: Ui, words: string[], _flags: unknown, command
 
 /** A tab never starts a server, and never waits long for one. */
 async function clusterNames(): Promise<string[]> {
-  const { connectIfRunning } = await import("../connect.ts");
-  const names = connectIfRunning()
+  const [{ Aloft }, { findLogin }] = await Promise.all([import("../../client/aloft.ts"), import("../../client/login.ts")]);
+  const home = aloftHome();
+  const login = findLogin(home);
+  const remembered = () => (login ? headsIn(homeLayout(home).teamSsh, teamNodeAlias) : headsIn(homeLayout(home).ssh, nodeAlias));
+  const names = new Aloft({ home, login, patienceMs: 0 })
     .status()
     .then(({ clusters }) => clusters.map(({ name }) => name))
-    .catch(namesInSshConfig);
-  return (await settlesWithin(names, SERVER_TIMEOUT_MS)) ? names : namesInSshConfig();
+    .catch(remembered);
+  return (await settlesWithin(names, SERVER_TIMEOUT_MS)) ? names : remembered();
 }
 
 /** The clusters that a server last knew of, found by the aliases of their heads. */
-function namesInSshConfig(): string[] {
-  const text = readTextIfExists(join(homeLayout(aloftHome()).ssh, "config")) ?? "";
-  const suffix = nodeAlias("", 0);
+function headsIn(sshFolder: string, aliasOf: typeof nodeAlias): string[] {
+  const text = readTextIfExists(join(sshFolder, "config")) ?? "";
+  const suffix = aliasOf("", 0);
   const aliases = text.split(/\s+/).filter((word) => word.endsWith(suffix));
   return aliases.map((alias) => alias.slice(0, -suffix.length));
 }

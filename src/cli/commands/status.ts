@@ -8,6 +8,7 @@ import { someOf } from "../output/format.ts";
 import { unfinishedJobs } from "../output/managed-jobs.ts";
 import { dim, type Line } from "../output/text.ts";
 import type { Ui } from "../output/ui.ts";
+import { refreshAliases } from "../refresh-aliases.ts";
 import { findUpCluster, noMatch } from "../selection.ts";
 
 interface StatusFlags {
@@ -33,6 +34,7 @@ export async function status(ui: Ui, names: string[], flags: StatusFlags): Promi
     verbose: flags.verbose,
   });
   const report = await (flags.refresh ? ui.progress.during("Refreshing", asking) : asking);
+  await refreshAliases(ui, aloft, names);
   ui.warn([...report.warnings, ...report.unmatched.map(noMatch)]);
   ui.report(report.clusters, () => {
     const infra =

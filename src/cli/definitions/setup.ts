@@ -78,8 +78,27 @@ function defineApiCommands(api: AloftCommand): void {
     .addOptions(options.output())
     .runs(async () => (await import("../commands/server-start.ts")).stop);
   api
+    .command("login")
+    .description("Use a team's server from now on")
+    .addOptions(
+      flag("-e, --endpoint <url>", "The server, such as https://aloft.example.com"),
+      flag("-t, --token <token>", "Default: ALOFT_TOKEN, or else it is asked for or read from stdin"),
+      flag("--ca-file <file>", "Trust these certificates for this server"),
+      hidden("--service-account-token <token>").conflicts("token"),
+      // A login always starts afresh, and never opens a browser.
+      hidden("--relogin"),
+      hidden("--no-browser"),
+      options.output(),
+    )
+    .runs(async () => (await import("../commands/login.ts")).login);
+  api
+    .command("logout")
+    .description("Forget the login, and use this machine's own server again")
+    .addOptions(flag("--revoke", "Revoke the token too, wherever else it is used"), options.output())
+    .runs(async () => (await import("../commands/login.ts")).logout);
+  api
     .command("info")
-    .description("Show the versions of the client and the server")
+    .description("Show which server is used, as whom, and the versions")
     .addOptions(options.unusedConfig(), options.output())
     .runs(async () => (await server()).info);
   defineDeployCommand(api);

@@ -4,7 +4,6 @@ import { type AloftError, failure } from "../../protocol/failure.ts";
 import { hidden } from "./options.ts";
 
 const USE_STATUS = "`aloft status` lists clusters, and `aloft queue` their jobs.";
-const LOCAL_SERVER = "The server runs on this machine, on a private socket. Commands start it on demand.";
 const NO_POOLS = "`aloft jobs launch --num-jobs N --max-parallel M` runs many jobs with no pool.";
 const NO_GROUPS = "Launch each task as a job of its own.";
 const ONE_WORKSPACE = "Everything is in the workspace `default`.";
@@ -17,8 +16,6 @@ export const UNBUILT_COMMANDS: Record<string, string> = {
   workspace: ONE_WORKSPACE,
   local: "`aloft launch --infra local` runs on this machine with nothing to set up.",
   "debug-dump": "Use `aloft why CLUSTER` and `aloft api logs --server-logs --no-follow`.",
-  "api login": LOCAL_SERVER,
-  "api logout": LOCAL_SERVER,
 };
 
 export const UNBUILT_FLAGS: Record<string, Record<string, string>> = {

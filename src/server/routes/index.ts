@@ -14,6 +14,7 @@ import { requestRoutes } from "./requests.ts";
 import { serviceRoutes } from "./services.ts";
 import { spendRoutes } from "./spend.ts";
 import { spendingRoutes } from "./spending.ts";
+import { sshHostRoutes } from "./ssh-hosts.ts";
 import { tunnelRoutes } from "./ssh-tunnel.ts";
 import { storageRoutes } from "./storage.ts";
 import { uploadRoutes } from "./uploads.ts";
@@ -31,6 +32,7 @@ export const ROUTES: Route[] = [
   ...jobRoutes,
   ...networkRoutes,
   ...tunnelRoutes,
+  ...sshHostRoutes,
   ...managedJobRoutes,
   ...dashboardRoutes,
   ...requestRoutes,

@@ -21,7 +21,7 @@ export const tunnelRoutes = [
     id: "openSshTunnel",
     method: "GET",
     path: "/clusters/:name/nodes/:node/ssh",
-    summary: "Connect to a node's SSH server. The head is node 0.",
+    summary: "Connect to a node's SSH server, which asks a caller over TCP for no key. The head is node 0",
     access: "user",
     reply: "tunnel",
     handle: (call) => withAgent(call, (agent) => tunnelToSsh(call, agent)),
@@ -30,7 +30,7 @@ export const tunnelRoutes = [
     id: "openPortTunnel",
     method: "GET",
     path: "/clusters/:name/nodes/:node/ports/:port",
-    summary: "Connect to a port of a node.",
+    summary: "Connect to a port of a node",
     access: "user",
     reply: "tunnel",
     handle: (call) => withAgent(call, (agent) => tunnelToPort(call, agent, portNumber(call.params.port))),
@@ -50,7 +50,7 @@ function withAgent(call: NodeCall, work: (agent: AgentClient) => Promise<void>):
 async function tunnelToSsh(call: NodeCall, agent: AgentClient): Promise<void> {
   const tunnel = await acceptTunnel(call);
   try {
-    const session = agent.open("ssh", {}, call.signal);
+    const session = agent.open("ssh", { isVouchedFor: call.visit.caller.isRemote }, call.signal);
     tunnel.pipe(session);
     await pipeline(session, tunnel).catch(ignore);
     session.destroy();

@@ -1,0 +1,83 @@
+import { ifExists } from "../base/errors.ts";
+import type { Aloft as Client } from "../client/aloft.ts";
+import { collectConfig } from "../config/collect.ts";
+import type { Job, RequestBodies, RequestKind } from "../protocol/api.ts";
+import { AloftError, failure, isFailure } from "../protocol/failure.ts";
+import { isJobFinished } from "../protocol/statuses.ts";
+import { type Caller, warn } from "./caller.ts";
+import { taskBody } from "./task-body.ts";
+import type { ChangeOptions, Clusters, Launched } from "./types.ts";
+
+export function clustersOf(caller: Caller): Clusters {
+  async function change(kind: "start" | "stop" | "down", cluster: string, options: ChangeOptions = {}) {
+    await caller.call(options, (client) => {
+      const config = collectConfig([], process.env, ifExists(() => process.cwd()) ?? "/");
+      return carryOut(client, kind, cluster, { config }, options);
+    });
+  }
+
+  return {
+    list: (options = {}) =>
+      caller.call(options, async (client) => {
+        const { names, refresh, allUsers } = options;
+        return (await client.status({ names, refresh, all_users: allUsers })).clusters;
+      }),
+    launch: (cluster, task, options = {}) =>
+      caller.call(options, (client) => {
+        const autostop = { idle_minutes_to_autostop: options.idleMinutesToAutostop, down: options.down };
+        const body = { ...taskBody(task, options, autostop), retry_until_up: options.retryUntilUp };
+        return carryOut(client, "launch", cluster, body, options);
+      }),
+    exec: (cluster, task, options = {}) =>
+      caller.call(options, (client) => carryOut(client, "exec", cluster, taskBody(task, options), options)),
+    start: (cluster, options) => change("start", cluster, options),
+    stop: (cluster, options) => change("stop", cluster, options),
+    down: (cluster, options) =>
+      change("down", cluster, options).catch((error) => {
+        if (!isFailure(error, "not_found") || error.failure.code !== "cluster_not_found") throw error;
+      }),
+    queue: (cluster, options) => caller.call(options, (client) => client.queue(cluster)),
+    logs: (cluster, job, { follow, tail, ...options } = {}) =>
+      caller.text(options, (client) => client.logs(cluster, started(job), { follow, tail })),
+    wait: (cluster, job, options) => caller.call(options, (client) => untilEnded(client, cluster, started(job))),
+    cancel: (cluster, jobs, options) =>
+      caller.call(options, async (client) => {
+        // To the server, no ids means the latest job.
+        if (jobs.length === 0) return { cancelled: [], already_finished: [], not_found: [] };
+        return client.cancel(cluster, { job_ids: jobs });
+      }),
+    why: (cluster, options) => caller.call(options, (client) => client.why(cluster)),
+  };
+}
+
+async function carryOut<Kind extends RequestKind>(
+  client: Client,
+  kind: Kind,
+  cluster: string,
+  body: Omit<RequestBodies[Kind], "request_id">,
+  options: ChangeOptions,
+): Promise<Launched> {
+  const { request_id, warnings } = await client.submit(kind, cluster, body, { onProgress: options.onEvent });
+  warn(options, warnings);
+  for await (const update of client.follow(request_id)) {
+    if (update.type !== "end") options.onEvent?.(update);
+    else if (update.request.status === "SUCCEEDED") return { job_id: update.request.job_id, request_id };
+    else throw new AloftError(update.request.failure ?? { class: "cancelled", message: "The request was cancelled." });
+  }
+  throw new Error("The events of a request stopped before its end.");
+}
+
+function started(job: number | null): number {
+  if (job !== null) return job;
+  throw failure("not_found", "The task started no job, as it has nothing to run.", { code: "job_not_found" });
+}
+
+/** Following the log is what keeps a cluster that removes itself there until its job's end has been seen. */
+async function untilEnded(client: Client, cluster: string, id: number): Promise<Job> {
+  for (;;) {
+    const chunks = client.logs(cluster, id, { tail: 1 });
+    let next = await chunks.next();
+    while (!next.done) next = await chunks.next();
+    if (isJobFinished(next.value.status)) return next.value;
+  }
+}

@@ -1,0 +1,37 @@
+import * as z from "zod";
+import type { ClusterRecord } from "../../state/records.ts";
+import { query } from "../input.ts";
+import { route } from "../route.ts";
+import { isReachable } from "../ssh-aliases.ts";
+
+export const sshHostRoutes = [
+  route({
+    id: "listSshHosts",
+    method: "GET",
+    path: "/ssh-hosts",
+    summary: "List the caller's clusters that take logins, and those of `names` that the caller may log in to",
+    access: "viewer",
+    query: z.object({ names: query.list }),
+    reply: { json: "SshHosts" },
+    async handle({ visit: { world, aliases, caller }, query: { names } }) {
+      const isOwn = ({ user }: ClusterRecord) => user.id === caller.user.id;
+      const mayLogIn = (cluster: ClusterRecord) => caller.role === "admin" || (caller.role === "user" && isOwn(cluster));
+      // Managed jobs' clusters are left to be named, as there may be thousands.
+      const own = (await world.store.clusters({ managed: false })).filter(isOwn);
+      const others = [...new Set(names)].filter((name) => !own.some((cluster) => cluster.name === name));
+      const named = (await Promise.all(others.map((name) => world.store.cluster(name)))).flatMap((found) => found ?? []);
+      return {
+        host_key: aliases.publicHostKey(),
+        clusters: [...own, ...named]
+          .filter((cluster) => isReachable(cluster) && mayLogIn(cluster))
+          .map((cluster) => ({
+            name: cluster.name,
+            nodes: cluster.fleet?.allocation.nodes ?? 0,
+            name_on_cloud: cluster.fleet?.allocation.nameOnCloud ?? "",
+            include_in_user_config: cluster.fleet?.config.ssh?.include_in_user_config ?? true,
+            by_name: named.includes(cluster),
+          })),
+      };
+    },
+  }),
+];
