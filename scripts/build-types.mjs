@@ -23,7 +23,9 @@ function copyWithImports(module) {
 
 try {
   const compiler = join(root, "node_modules", "typescript", "bin", "tsc");
-  execFileSync(process.execPath, [compiler, "-p", join(root, "src", "sdk"), "--outDir", emitted], { stdio: ["ignore", 2, 2] });
+  execFileSync(process.execPath, [compiler, "-p", join(root, "src", "sdk"), "--outDir", emitted], {
+    stdio: ["ignore", 2, 2],
+  });
   rmSync(types, { recursive: true, force: true });
   copyWithImports("sdk/index");
   // Like the code, they are CommonJS, which the module passes on. So `import` and `require` give the same classes.

@@ -10,7 +10,10 @@ const spec = {
 };
 
 async function lossAt(rate: number): Promise<number> {
-  const { job_id } = await aloft.jobs.launch({ spec }, { name: "sweep", infra, envs: { RATE: String(rate) } });
+  const { job_id } = await aloft.jobs.launch(
+    { spec },
+    { name: "sweep", infra, envs: { RATE: String(rate) } },
+  );
   const { status, failure_reason } = await aloft.jobs.wait(job_id);
   if (status !== "SUCCEEDED") throw new Error(`Job ${job_id} is ${status}: ${failure_reason}`);
 

@@ -11,8 +11,16 @@ import type { ThisNode } from "./this-node.ts";
 export type SessionNews = "authenticated" | number;
 
 /** A login from the user's machine, through the server. Resolves when it has ended. */
-export function acceptLogin(node: ThisNode, usage: Usage, stream: Duplex, { isVouchedFor = false } = {}): Promise<void> {
-  const session = startSession(node, usage, isVouchedFor ? "vouched-session" : "ssh-session", ["pipe", "pipe"]);
+export function acceptLogin(
+  node: ThisNode,
+  usage: Usage,
+  stream: Duplex,
+  { isVouchedFor = false } = {},
+): Promise<void> {
+  const session = startSession(node, usage, isVouchedFor ? "vouched-session" : "ssh-session", [
+    "pipe",
+    "pipe",
+  ]);
   const { stdin, stdout } = session;
   if (stdin && stdout) {
     stream.pipe(stdin.on("error", ignore));

@@ -12,8 +12,8 @@ import {
   requestHints,
 } from "./attach.ts";
 import { EXIT, exitCodeOfJob } from "./exit-codes.ts";
-import { refreshAliases } from "./refresh-aliases.ts";
 import type { Ui } from "./output/ui.ts";
+import { refreshAliases } from "./refresh-aliases.ts";
 
 export interface RunFlags {
   async?: boolean;

@@ -1,7 +1,7 @@
 // Turns the entrypoint and the flags into what is sent to the server, which does the checking.
 import { existsSync, statSync } from "node:fs";
-import { resolve } from "node:path";
 import { expandHome } from "../base/files.ts";
+import { gitLogin } from "../client/git-login.ts";
 import { collectConfig } from "../config/collect.ts";
 import type { ExecBody } from "../protocol/api.ts";
 import { AloftError } from "../protocol/failure.ts";
@@ -64,9 +64,7 @@ export async function taskBody(
   const config = collectConfig(flags.config ?? [], process.env, cwd);
   const task = { ...(await readEntrypoint(ui, words, cwd)), overrides, cwd };
   const command = redactedCommand(process.argv.slice(2), Object.values(overrides.secrets ?? {}));
-  const { GIT_TOKEN: token, GIT_SSH_KEY_PATH: keyPath } = process.env;
-  const git = { token: token || undefined, ssh_key_path: keyPath ? resolve(expandHome(keyPath)) : undefined };
-  return { task, config, command, git };
+  return { task, config, command, git: gitLogin(process.env) };
 }
 
 function overridesOf(flags: TaskFlags): TaskOverrides {

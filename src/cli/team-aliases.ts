@@ -20,7 +20,11 @@ export async function writeTeamAliases(
   const namedFile = join(folder, "named");
   const namedBefore = readTextIfExists(namedFile) ?? "";
   const query = { names: [...wanted, ...namedBefore.split("\n")].filter(Boolean) };
-  const { host_key, clusters } = await connection.json<SshHosts>({ method: "GET", path: "/api/ssh-hosts", query });
+  const { host_key, clusters } = await connection.json<SshHosts>({
+    method: "GET",
+    path: "/api/ssh-hosts",
+    query,
+  });
   if (clusters.length === 0 && !existsSync(folder)) return { names: [], warnings: [] };
   if (!PUBLIC_KEY.test(host_key)) throw failure("internal", "The server gave a host key that is not one.");
 
@@ -29,7 +33,15 @@ export async function writeTeamAliases(
     folder,
     userConfig: expandHome("~/.ssh/config"),
     nodeAlias: teamNodeAlias,
-    proxyCommand: (cluster, node) => [process.execPath, cli, "ssh-proxy", home, cluster, String(node), endpoint],
+    proxyCommand: (cluster, node) => [
+      process.execPath,
+      cli,
+      "ssh-proxy",
+      home,
+      cluster,
+      String(node),
+      endpoint,
+    ],
   });
   const listed = () => readTextIfExists(join(folder, "config"));
   const listedBefore = listed();

@@ -122,7 +122,11 @@ interface NamedNode {
 }
 
 /** Gives each node its short name, unless `taken` says what else that name means. */
-function nameNodes(clusters: SshCluster[], taken: Map<string, string>, nodeAlias: SshAliasOptions["nodeAlias"]) {
+function nameNodes(
+  clusters: SshCluster[],
+  taken: Map<string, string>,
+  nodeAlias: SshAliasOptions["nodeAlias"],
+) {
   const nodes: NamedNode[] = [];
   const warnings: string[] = [];
   for (const cluster of clusters) {

@@ -22,7 +22,10 @@ export class Caller {
   }
 
   /** A character may be split between two chunks. */
-  async *text({ signal }: CallOptions, read: (client: Client) => AsyncIterable<Buffer>): AsyncGenerator<string> {
+  async *text(
+    { signal }: CallOptions,
+    read: (client: Client) => AsyncIterable<Buffer>,
+  ): AsyncGenerator<string> {
     const decoder = new StringDecoder();
     try {
       for await (const chunk of read(this.#client(signal))) {

@@ -39,7 +39,8 @@ export function clustersOf(caller: Caller): Clusters {
     queue: (cluster, options) => caller.call(options, (client) => client.queue(cluster)),
     logs: (cluster, job, { follow, tail, ...options } = {}) =>
       caller.text(options, (client) => client.logs(cluster, started(job), { follow, tail })),
-    wait: (cluster, job, options) => caller.call(options, (client) => untilEnded(client, cluster, started(job))),
+    wait: (cluster, job, options) =>
+      caller.call(options, (client) => untilEnded(client, cluster, started(job))),
     cancel: (cluster, jobs, options) =>
       caller.call(options, async (client) => {
         // To the server, no ids means the latest job.
@@ -62,7 +63,10 @@ async function carryOut<Kind extends RequestKind>(
   for await (const update of client.follow(request_id)) {
     if (update.type !== "end") options.onEvent?.(update);
     else if (update.request.status === "SUCCEEDED") return { job_id: update.request.job_id, request_id };
-    else throw new AloftError(update.request.failure ?? { class: "cancelled", message: "The request was cancelled." });
+    else
+      throw new AloftError(
+        update.request.failure ?? { class: "cancelled", message: "The request was cancelled." },
+      );
   }
   throw new Error("The events of a request stopped before its end.");
 }

@@ -14,7 +14,11 @@ export function jobsOf(caller: Caller): Jobs {
       }),
     launch: (task, options = {}) =>
       caller.call(options, async ({ jobs }) => {
-        const body = { ...taskBody(task, options), num_jobs: options.numJobs, max_parallel: options.maxParallel };
+        const body = {
+          ...taskBody(task, options),
+          num_jobs: options.numJobs,
+          max_parallel: options.maxParallel,
+        };
         const { job_ids, warnings } = await jobs.launch(body, options.onEvent);
         warn(options, warnings);
         const [job_id] = job_ids;
@@ -26,13 +30,19 @@ export function jobsOf(caller: Caller): Jobs {
     wait: (job, options = {}) => caller.call(options, (client) => untilEnded(client, job, options)),
     cancel: (ids, options) =>
       caller.call(options, async ({ jobs }) =>
-        ids.length === 0 ? { cancelled: [], already_finished: [], not_found: [] } : jobs.cancel({ job_ids: ids }),
+        ids.length === 0
+          ? { cancelled: [], already_finished: [], not_found: [] }
+          : jobs.cancel({ job_ids: ids }),
       ),
     why: (job, options) => caller.call(options, ({ jobs }) => jobs.why(job)),
   };
 }
 
-async function untilEnded({ jobs }: Client, job: number, { onEvent }: ChangeOptions): Promise<JobExplanation> {
+async function untilEnded(
+  { jobs }: Client,
+  job: number,
+  { onEvent }: ChangeOptions,
+): Promise<JobExplanation> {
   const events: JobExplanation["events"] = [];
   for (let wait = false; ; wait = true) {
     const news = await jobs.why(job, { after: events.at(-1)?.id, wait });

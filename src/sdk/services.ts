@@ -6,7 +6,11 @@ import type { ChangeOptions, Deployed, Services } from "./types.ts";
 export function servicesOf(caller: Caller): Services {
   return {
     list: (options = {}) =>
-      caller.call(options, async ({ services }) => (await services.status(options.names, { all_users: options.allUsers })).services),
+      caller.call(
+        options,
+        async ({ services }) =>
+          (await services.status(options.names, { all_users: options.allUsers })).services,
+      ),
     up: (name, task, options = {}) =>
       caller.call(options, async ({ services }) =>
         deployed(await services.up(name, taskBody(task, options), { onProgress: options.onEvent }), options),

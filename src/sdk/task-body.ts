@@ -8,7 +8,11 @@ import type { SourceText, TaskOverrides } from "../protocol/submission.ts";
 import { readSourceFile } from "../task/text.ts";
 import type { Task, TaskOptions } from "./types.ts";
 
-export function taskBody(task: Task, options: TaskOptions, more: TaskOverrides = {}): Omit<ExecBody, "request_id"> {
+export function taskBody(
+  task: Task,
+  options: TaskOptions,
+  more: TaskOverrides = {},
+): Omit<ExecBody, "request_id"> {
   const { name, infra, gpus, envs, secrets } = options;
   const cwd = resolve(expandHome(options.cwd ?? "."));
   return {

@@ -85,7 +85,9 @@ export interface Clusters {
 /** Jobs that Aloft launches, recovers and cleans up after. */
 export interface Jobs {
   /** One entry for each task of a job, the newest job first. `limit` counts jobs. */
-  list(options?: ListOptions & { ids?: number[]; statuses?: ManagedJobStatus[]; limit?: number }): Promise<ManagedTask[]>;
+  list(
+    options?: ListOptions & { ids?: number[]; statuses?: ManagedJobStatus[]; limit?: number },
+  ): Promise<ManagedTask[]>;
   /** Resolves once the job is stored. `job_ids` has `numJobs` ids, of which `job_id` is the first. */
   launch(
     task: Task,

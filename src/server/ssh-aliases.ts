@@ -2,10 +2,10 @@
 import { errorMessage } from "../base/errors.ts";
 import { expandHome } from "../base/files.ts";
 import { homeLayout } from "../base/home.ts";
+import type { SshCluster } from "../config/ssh-alias-file.ts";
 import type { Providers } from "../providers/registry.ts";
 import type { ClusterRecord } from "../state/records.ts";
 import { SshAccess } from "./ssh-access.ts";
-import type { SshCluster } from "../config/ssh-alias-file.ts";
 
 type Entry = SshCluster & { wantsInclude: boolean };
 

@@ -64,7 +64,6 @@ test("what is not built is refused by name", async () => {
     ["jobs pool apply -p x task.yaml", "aloft jobs pool"],
     ["jobs launch --pool x task.yaml", "aloft jobs launch --pool"],
     ["gpus label --help", "aloft gpus label"],
-    ["api login -e x", "aloft api login"],
     ["api start --enable-basic-auth", "--enable-basic-auth"],
     ["launch -y --clone old", "--clone"],
     ["launch -y -w team", "--workspace team"],

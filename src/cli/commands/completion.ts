@@ -25,10 +25,14 @@ export async function complete(ui: Ui, words: string[], _flags: unknown, command
 
 /** A tab never starts a server, and never waits long for one. */
 async function clusterNames(): Promise<string[]> {
-  const [{ Aloft }, { findLogin }] = await Promise.all([import("../../client/aloft.ts"), import("../../client/login.ts")]);
+  const [{ Aloft }, { findLogin }] = await Promise.all([
+    import("../../client/aloft.ts"),
+    import("../../client/login.ts"),
+  ]);
   const home = aloftHome();
   const login = findLogin(home);
-  const remembered = () => (login ? headsIn(homeLayout(home).teamSsh, teamNodeAlias) : headsIn(homeLayout(home).ssh, nodeAlias));
+  const remembered = () =>
+    login ? headsIn(homeLayout(home).teamSsh, teamNodeAlias) : headsIn(homeLayout(home).ssh, nodeAlias);
   const names = new Aloft({ home, login, patienceMs: 0 })
     .status()
     .then(({ clusters }) => clusters.map(({ name }) => name))

@@ -5,7 +5,15 @@ import { aloftHome, homeLayout } from "../../base/home.ts";
 import { isLoopback } from "../../base/outbound.ts";
 import { plural } from "../../base/words.ts";
 import { stopLocalServer } from "../../client/local-server.ts";
-import { findLogin, forgetLogin, type Login, normalEndpoint, OWN_SERVER, savedLogin, saveLogin } from "../../client/login.ts";
+import {
+  findLogin,
+  forgetLogin,
+  type Login,
+  normalEndpoint,
+  OWN_SERVER,
+  savedLogin,
+  saveLogin,
+} from "../../client/login.ts";
 import { failure, isFailure } from "../../protocol/failure.ts";
 import { connectLocal, connectTo } from "../connect.ts";
 import { EXIT, usageError } from "../exit-codes.ts";
@@ -26,11 +34,16 @@ export async function login(ui: Ui, _args: string[], flags: LoginFlags): Promise
   const before = savedLogin(home);
   const endpoint = await chooseEndpoint(ui, flags, before);
   if (endpoint.startsWith("http:") && !isLoopback(new URL(endpoint))) {
-    ui.warn([`${endpoint} is plain HTTP, so anyone on the way can read your token and your files. Prefer https.`]);
+    ui.warn([
+      `${endpoint} is plain HTTP, so anyone on the way can read your token and your files. Prefer https.`,
+    ]);
   }
   const token = flags.token ?? flags.serviceAccountToken ?? (await askForToken(ui, endpoint));
   if (token.startsWith("sky_")) {
-    throw usageError("That is a token of SkyPilot's.", "An admin issues one of Aloft's with `aloft tokens create`.");
+    throw usageError(
+      "That is a token of SkyPilot's.",
+      "An admin issues one of Aloft's with `aloft tokens create`.",
+    );
   }
   const candidate = { endpoint, ...findLogin(home, { endpoint, token, caFile: flags.caFile }) };
   const aloft = connectTo(candidate);
@@ -40,7 +53,9 @@ export async function login(ui: Ui, _args: string[], flags: LoginFlags): Promise
   if (before?.endpoint !== endpoint) (await import("../team-aliases.ts")).forgetTeamAliases(home);
   await refreshAliases(ui, aloft);
   ui.warn([...overridingVariables(endpoint, token), ...(await leftOnOwnServer(home))]);
-  ui.report(describeRemote(candidate, info), () => [`Logged in to ${endpoint} as ${info.user.name} (${info.role}).`]);
+  ui.report(describeRemote(candidate, info), () => [
+    `Logged in to ${endpoint} as ${info.user.name} (${info.role}).`,
+  ]);
   return EXIT.success;
 }
 
@@ -61,7 +76,11 @@ function variableEndpoint(): string | undefined {
 async function askForToken(ui: Ui, endpoint: string): Promise<string> {
   const { ALOFT_TOKEN: token } = process.env;
   if (token && (variableEndpoint() ?? endpoint) === endpoint) return token;
-  return askSecret(ui, "Token:", "Give the token on stdin, or in ALOFT_TOKEN. An admin issues it with `aloft tokens create`.");
+  return askSecret(
+    ui,
+    "Token:",
+    "Give the token on stdin, or in ALOFT_TOKEN. An admin issues it with `aloft tokens create`.",
+  );
 }
 
 function overridingVariables(endpoint: string, token: string): string[] {
@@ -85,7 +104,9 @@ async function leftOnOwnServer(home: string): Promise<string[]> {
     };
     const left = Object.entries(counts).flatMap(([what, count]) => (count > 0 ? plural(count, what) : []));
     if (left.length > 0) {
-      return [`This machine's own server still has ${left.join(" and ")}, now out of sight and perhaps billing. ${toSee}`];
+      return [
+        `This machine's own server still has ${left.join(" and ")}, now out of sight and perhaps billing. ${toSee}`,
+      ];
     }
     if (!wasRunning) await stopLocalServer(home);
     return [];
@@ -121,7 +142,8 @@ function readableLogin(home: string): Login | undefined {
 }
 
 async function revokeToken(saved: Login | undefined): Promise<void> {
-  if (!saved) throw failure("not_found", "There is no saved token to revoke.", { next: "Leave out --revoke." });
+  if (!saved)
+    throw failure("not_found", "There is no saved token to revoke.", { next: "Leave out --revoke." });
   try {
     await connectTo(saved).connection.json({ method: "POST", path: "/api/logout", body: {} });
   } catch (error) {

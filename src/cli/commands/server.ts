@@ -1,15 +1,18 @@
 // api info.
 import { BUILD } from "../../base/build.ts";
 import { aloftHome, homeLayout } from "../../base/home.ts";
-import type { ServerInfo } from "../../protocol/api.ts";
 import { Aloft } from "../../client/aloft.ts";
 import { findLogin, type Login } from "../../client/login.ts";
+import type { ServerInfo } from "../../protocol/api.ts";
 import { AloftError, isFailure } from "../../protocol/failure.ts";
 import { connectIfRunning } from "../connect.ts";
 import { EXIT } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
 
-const STATUSES_BY_CODE: Record<string, string> = { unauthenticated: "needs_auth", api_version: "version_mismatch" };
+const STATUSES_BY_CODE: Record<string, string> = {
+  unauthenticated: "needs_auth",
+  api_version: "version_mismatch",
+};
 const CLIENT_LINE = `Client: version ${BUILD.version}, commit ${BUILD.id}`;
 
 export async function info(ui: Ui): Promise<number> {
@@ -44,7 +47,13 @@ async function remoteInfo(ui: Ui, login: Login): Promise<number> {
     if (!(error instanceof AloftError)) throw error;
     const status = STATUSES_BY_CODE[error.failure.code ?? ""] ?? "unreachable";
     const { client, server } = describeRemote(login, undefined);
-    const description = { client, server: { ...server, status }, user: null, role: null, failure: error.failure };
+    const description = {
+      client,
+      server: { ...server, status },
+      user: null,
+      role: null,
+      failure: error.failure,
+    };
     ui.report(description, () => [CLIENT_LINE, `Server: ${status}`, url]);
     ui.showFailure(error.failure, "Problem");
   }
@@ -54,7 +63,11 @@ async function remoteInfo(ui: Ui, login: Login): Promise<number> {
 export function describeRemote({ endpoint }: Login, info: ServerInfo | undefined) {
   const description = describe(info);
   // A script may signal the pid that it finds here, and this one is another machine's.
-  return { ...description, server: { ...description.server, url: endpoint, pid: null }, role: info?.role ?? null };
+  return {
+    ...description,
+    server: { ...description.server, url: endpoint, pid: null },
+    role: info?.role ?? null,
+  };
 }
 
 export async function runningServer(): Promise<ServerInfo | undefined> {

@@ -5,7 +5,10 @@ import { EXIT } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
 
 /** The ProxyCommand of every node. Editors run it without the user's environment, hence `home` and `endpoint`. */
-export async function sshProxy(ui: Ui, [home = "", cluster = "", node = "", endpoint]: string[]): Promise<number> {
+export async function sshProxy(
+  ui: Ui,
+  [home = "", cluster = "", node = "", endpoint]: string[],
+): Promise<number> {
   const tunnel = await connect(home, endpoint ?? OWN_SERVER).sshTunnel(cluster, parseInteger(node, 0));
   process.stdin.on("error", () => tunnel.destroy()).pipe(tunnel);
   try {

@@ -49,7 +49,7 @@ export function defineClusterCommands(program: AloftCommand): void {
 
   program
     .command("ssh-proxy", { hidden: true })
-    .arguments("<home> <cluster> <node>")
+    .arguments("<home> <cluster> <node> [endpoint]")
     .runs(async () => (await import("../commands/ssh-proxy.ts")).sshProxy);
 
   defineChanges(program);

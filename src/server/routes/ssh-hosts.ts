@@ -9,17 +9,21 @@ export const sshHostRoutes = [
     id: "listSshHosts",
     method: "GET",
     path: "/ssh-hosts",
-    summary: "List the caller's clusters that take logins, and those of `names` that the caller may log in to",
+    summary:
+      "List the caller's clusters that take logins, and those of `names` that the caller may log in to",
     access: "viewer",
     query: z.object({ names: query.list }),
     reply: { json: "SshHosts" },
     async handle({ visit: { world, aliases, caller }, query: { names } }) {
       const isOwn = ({ user }: ClusterRecord) => user.id === caller.user.id;
-      const mayLogIn = (cluster: ClusterRecord) => caller.role === "admin" || (caller.role === "user" && isOwn(cluster));
+      const mayLogIn = (cluster: ClusterRecord) =>
+        caller.role === "admin" || (caller.role === "user" && isOwn(cluster));
       // Managed jobs' clusters are left to be named, as there may be thousands.
       const own = (await world.store.clusters({ managed: false })).filter(isOwn);
       const others = [...new Set(names)].filter((name) => !own.some((cluster) => cluster.name === name));
-      const named = (await Promise.all(others.map((name) => world.store.cluster(name)))).flatMap((found) => found ?? []);
+      const named = (await Promise.all(others.map((name) => world.store.cluster(name)))).flatMap(
+        (found) => found ?? [],
+      );
       return {
         host_key: aliases.publicHostKey(),
         clusters: [...own, ...named]
