@@ -27,7 +27,10 @@ const quickStart = {
   name: "quick-start",
   setup({ onResolve, onLoad }) {
     onResolve(
-      { filter: /\/(task-format|deploy-command|uploader|team-aliases|remote-link|websocket-stream|proxied-fetch)\.ts$/ },
+      {
+        filter:
+          /\/(task-format|deploy-command|uploader|team-aliases|remote-link|websocket-stream|proxied-fetch)\.ts$/,
+      },
       ({ kind, path }) =>
         kind === "dynamic-import" ? { path: `./${basename(path, ".ts")}.cjs`, external: true } : undefined,
     );

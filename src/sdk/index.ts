@@ -1,4 +1,4 @@
-// What `import … from "aloft"` gives. Each name here is a promise to users, which test/unit/sdk.test.ts pins.
+// What `import … from "aloft"` gives. Each name here is a promise to users, which test/cli/sdk.test.ts pins.
 export type { Cluster, Explanation, Job, Progress, ServerInfo, TimelineEvent } from "../protocol/api.ts";
 export { AloftError, type Failure, type FailureClass } from "../protocol/failure.ts";
 export type { JobExplanation, ManagedTask } from "../protocol/managed-jobs.ts";

@@ -50,7 +50,7 @@ export function createApp(services: Services, shutDown: (reason: string) => void
   app.use(async (c, next) => {
     gate.admit(c);
     if (c.var.visit.caller.isRemote) {
-      greetRemoteClient(c.env);
+      greetRemoteClient(c.env, c.var.visit);
       return next();
     }
     const client = clientBuild(c.req.header(BUILD_HEADER));

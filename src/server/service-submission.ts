@@ -1,4 +1,5 @@
 // From the body of `serve up` or `serve update` to a plan, or to a stored version.
+import { isLoopback } from "../base/outbound.ts";
 import { inMarket } from "../clusters/managed.ts";
 import { BucketPlanner } from "../clusters/task-buckets.ts";
 import { bindVolumes } from "../clusters/task-volumes.ts";
@@ -74,7 +75,16 @@ export async function submitService(
   const service = serving.find(name);
   const version = serving.versionMadeBy(name, body.request_id);
   if (!service || version === undefined) throw noSuchService(name);
-  return { name, version, endpoint: endpointOf(service), warnings };
+  const endpoint = endpointOf(service, visit.reachedAs);
+  const isOutOfReach = endpoint && isLoopback(new URL(endpoint)) && isElsewhere(visit);
+  return { name, version, endpoint, warnings: isOutOfReach ? [...warnings, ONLY_ON_THE_SERVER] : warnings };
+}
+
+const ONLY_ON_THE_SERVER =
+  "The endpoint is on the server's loopback, out of your reach. Set `load_balancer.host` to one of its `allowed_service_hosts`, and a `token_secret`.";
+
+function isElsewhere({ reachedAs }: Visit): boolean {
+  return reachedAs !== undefined && !/^(localhost|127\.[\d.]+|::1)$/.test(reachedAs);
 }
 
 /** Gives the warnings. */

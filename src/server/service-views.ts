@@ -19,17 +19,20 @@ import { isMember, isServing, latestOf, provenOf, scaledVersions } from "../serv
 import type { Replica, ServiceRecord, ServiceVersion } from "../state/service-records.ts";
 import { formatQuantity } from "../task/summary.ts";
 import type { Services } from "./services.ts";
+import type { Visit } from "./visit.ts";
 
 const LOOPBACK_FOR: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
 const reasonOf = (failure: Failure | null) => ({ failure, failure_reason: failure && summarize(failure) });
 const isStuck = ({ stage, problem }: Replica) => stage === "removing" && problem !== null;
 
-export function endpointOf(service: ServiceRecord): string | null {
+/** A balancer that listens on every address is named as the caller named the server, whose machine it shares. */
+export function endpointOf(service: ServiceRecord, reachedAs?: string): string | null {
   const { port } = service.balancer;
   if (port === null || service.shutdown) return null;
   const { rules, tls } = latestOf(service);
   const { host } = rules.listen;
-  return `${tls ? "https" : "http"}://${hostAndPort(LOOPBACK_FOR[host] ?? host, port)}`;
+  const loopback = LOOPBACK_FOR[host];
+  return `${tls ? "https" : "http"}://${hostAndPort(loopback ? (reachedAs ?? loopback) : host, port)}`;
 }
 
 function replicaStatus(replica: Replica): ReplicaStatus {
@@ -111,7 +114,7 @@ function requestedResources({ task }: ServiceVersion): string {
   return [...new Set(shapes)].join(", ");
 }
 
-export function serviceView(services: Services, service: ServiceRecord): ServiceInfo {
+export function serviceView(services: Visit, service: ServiceRecord): ServiceInfo {
   const latest = latestOf(service);
   const inForce = (latest.halt && provenOf(service)) || latest;
   return {
@@ -124,7 +127,7 @@ export function serviceView(services: Services, service: ServiceRecord): Service
       (a, b) => a - b,
     ),
     uptime: service.firstReadyAt === null ? null : service.firstReadyAt / 1000,
-    endpoint: endpointOf(service),
+    endpoint: endpointOf(service, services.reachedAs),
     load_balancer_port: service.balancer.port,
     tls_encrypted: latest.tls !== null,
     policy: policyOf(inForce),

@@ -19,6 +19,8 @@ export const NOBODY: Caller = { user: { id: "", name: "" }, role: "viewer", isRe
 /** The server's parts, and who is asking. Whatever depends on who asks takes this, so that it cannot be left out. */
 export interface Visit extends Services {
   caller: Caller;
+  /** The name or address by which a remote caller reached this machine. */
+  reachedAs?: string;
 }
 
 /** The caller is known, and may not do this. */

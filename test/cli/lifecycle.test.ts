@@ -78,7 +78,8 @@ test("a newer CLI replaces the server and the agents under a running job; an old
   for (const folder of ["bin", "dist"]) cpSync(join(ROOT, folder), join(newer, folder), { recursive: true });
   symlinkSync(join(ROOT, "node_modules"), join(newer, "node_modules"));
   const { id, version } = JSON.parse(readFileSync(join(ROOT, "dist", "build.json")));
-  for (const file of readdirSync(join(newer, "dist")).map((name) => join(newer, "dist", name))) {
+  const bundles = readdirSync(join(newer, "dist")).filter((name) => name !== "types");
+  for (const file of bundles.map((name) => join(newer, "dist", name))) {
     writeFileSync(
       file,
       readFileSync(file, "utf8").replaceAll(id, "newerbuild00").replaceAll(`"${version}"`, '"99.0.0"'),

@@ -1,18 +1,18 @@
 // Each way of getting Aloft, from nothing to a demo that passes. These tests need npm's registry.
 import { execFile } from "node:child_process";
-import { cpSync, existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { cpSync, existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
 import { expectSuccess, startDemo } from "../support/demo.ts";
-import { ROOT } from "../support/installation.ts";
+import { installation, ROOT } from "../support/installation.ts";
 import { scratch } from "../support/scratch.ts";
 
 const { version } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
 
 // `npm run` has put the checkout's own tools on PATH, and its folders in npm's settings.
 const OF_THIS_RUN = /^(npm_(package_|lifecycle_|config_(local_|global_)?prefix)|INIT_CWD$|GIT_)/;
-const OF_A_CLOUD = /^(AWS|AZURE|GOOGLE|GCLOUD|CLOUDSDK)_/;
+const OF_A_CLOUD = /^((AWS|AZURE|GOOGLE|GCLOUD|CLOUDSDK)_|ALOFT_(ENDPOINT|TOKEN|CA_FILE|DATABASE_URL)$)/;
 for (const name of Object.keys(process.env)) {
   if (OF_THIS_RUN.test(name) || OF_A_CLOUD.test(name)) delete process.env[name];
 }
@@ -45,19 +45,44 @@ async function expectWorkingInstall(command, folder) {
   expectSuccess(await startDemo(["npm", "run", "demo"], { cwd: folder }).ended());
 }
 
+const AS_COMMONJS = `import sdk = require("aloft");
+const aloft: sdk.Aloft = new sdk.Aloft();
+// @ts-expect-error A task is not a string.
+const misuse = () => aloft.jobs.launch("task.yaml");
+aloft.jobs.list().then(async (tasks: sdk.ManagedTask[]) => {
+  console.log(tasks.length, (await import("aloft")).Aloft === sdk.Aloft);
+});
+`;
+
+/** `project` has the package in its node_modules. The compiler is strict, and checks the package's own types too. */
+async function expectWorkingSdk(project) {
+  cpSync(join(project, "node_modules/aloft/examples/sdk/sweep.mts"), join(project, "sweep.mts"));
+  writeFileSync(join(project, "list.cts"), AS_COMMONJS);
+  const compile = (...args) => run(project, join(ROOT, "node_modules/.bin/tsc"), "--strict", "--module", "nodenext", ...args);
+  await compile("--typeRoots", join(ROOT, "node_modules/@types"), "--types", "node", "sweep.mts");
+  // The declarations need none of Node's.
+  await compile("list.cts");
+
+  const { env } = installation();
+  const node = async (file) => (await promisify(execFile)(process.execPath, [file], { cwd: project, env })).stdout;
+  expect(await node("sweep.mjs")).toBe("The best rate is 0.01.\n");
+  expect(await node("list.cjs")).toBe("3 true\n");
+}
+
 test("`npm run demo` installs, builds and runs in a fresh clone, and changes nothing in it", async () => {
   const clone = await freshClone();
   expectSuccess(await startDemo(["npm", "run", "demo"], { cwd: clone }).ended());
   expect(await run(clone, "git", "status", "--porcelain")).toBe("");
 });
 
-test("the package from `npm pack` runs the demo", async () => {
+test("the package from `npm pack` runs the demo, and the SDK's example", async () => {
   const [clone, prefix] = [await freshClone(), scratch()];
   await run(clone, "npm", "pack", "--pack-destination", prefix);
   rmSync(clone, { recursive: true });
   const [tarball] = readdirSync(prefix);
   await run(prefix, "npm", "install", "--global", "--prefix", prefix, `./${tarball}`);
   await expectWorkingInstall(join(prefix, "bin/aloft"), join(prefix, "lib/node_modules/aloft"));
+  await expectWorkingSdk(join(prefix, "lib"));
 });
 
 test("an install from a git URL runs the demo", async () => {

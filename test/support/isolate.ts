@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { afterAll } from "vitest";
 
 const PERSONAL =
-  /^(SKYPILOT_|ALOFT_HOME$|ALOFT_CATALOG|AWS_|AZURE_|GOOGLE_|CLOUDSDK_|GCLOUD_|GIT_|XDG_|KUBECONFIG$|KUBERNETES_|SSH_AUTH_SOCK$)/;
+  /^(SKYPILOT_|ALOFT_(HOME|ENDPOINT|TOKEN|CA_FILE|DATABASE_URL)$|ALOFT_CATALOG|AWS_|AZURE_|GOOGLE_|CLOUDSDK_|GCLOUD_|GIT_|XDG_|KUBECONFIG$|KUBERNETES_|SSH_AUTH_SOCK$)/;
 // The certificate list doubles the start-up time of every Node.js process.
 const DISTORTING = /^(NODE_EXTRA_CA_CERTS|NO_COLOR|FORCE_COLOR|CUDA_VISIBLE_DEVICES)$/;
 const PROXY = /^(https?|no)_proxy$/i;
