@@ -47,7 +47,13 @@ export async function writeTeamAliases(
   const listedBefore = listed();
   file.trust(host_key);
   const { warnings } = file.write(
-    clusters.map(({ name, nodes, name_on_cloud }) => ({ name, nodes, nameOnCloud: name_on_cloud })),
+    // Another user's choice of name must not decide where this user's `ssh NAME` leads.
+    clusters.map(({ name, nodes, name_on_cloud, is_own }) => ({
+      name,
+      nodes,
+      nameOnCloud: name_on_cloud,
+      lacksShortName: !is_own,
+    })),
     { include: clusters.some((cluster) => cluster.include_in_user_config), reservedNames: [] },
   );
   const named = clusters.flatMap(({ name, by_name }) => (by_name ? `${name}\n` : [])).join("");

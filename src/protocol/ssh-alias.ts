@@ -18,6 +18,7 @@ export interface SshHosts {
     name_on_cloud: string;
     /** Its setting `ssh.include_in_user_config`. */
     include_in_user_config: boolean;
+    is_own: boolean;
     /** Listed only because it was asked for by name. */
     by_name: boolean;
   }[];

@@ -33,6 +33,7 @@ export const sshHostRoutes = [
             nodes: cluster.fleet?.allocation.nodes ?? 0,
             name_on_cloud: cluster.fleet?.allocation.nameOnCloud ?? "",
             include_in_user_config: cluster.fleet?.config.ssh?.include_in_user_config ?? true,
+            is_own: isOwn(cluster),
             by_name: named.includes(cluster),
           })),
       };
