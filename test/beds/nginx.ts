@@ -19,7 +19,9 @@ export async function nginx(upstream, { idleSeconds }) {
   const placeholder = createServer();
   const port = await listening(placeholder);
   await once(placeholder.close(), "close");
-  const temporaries = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path ${kind};`);
+  const temporaries = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(
+    (kind) => `${kind}_temp_path ${kind};`,
+  );
   const config = `daemon off; master_process off; pid nginx.pid;
     events {}
     http {

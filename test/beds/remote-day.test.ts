@@ -89,12 +89,17 @@ test("logs in, launches, follows, logs in to nodes, copies, forwards, runs a man
 
   const clientOf = (token, base = "aloft") => {
     const ca = readFileSync(proxy.caFile, "utf8");
-    return new Aloft({ home: laptop.home, login: { endpoint: `https://127.0.0.1:${proxy.port}/${base}`, token, ca } });
+    return new Aloft({
+      home: laptop.home,
+      login: { endpoint: `https://127.0.0.1:${proxy.port}/${base}`, token, ca },
+    });
   };
   const refusedWith = (code) => ({ failure: { code } });
   await expect(clientOf(bob.token).sshTunnel("dev", 0)).rejects.toMatchObject(refusedWith("forbidden"));
   await expect(clientOf(bob.token).portTunnel("dev", 7000)).rejects.toMatchObject(refusedWith("forbidden"));
-  await expect(clientOf(ann.token, "plain").sshTunnel("dev", 0)).rejects.toMatchObject(refusedWith("upgrade_required"));
+  await expect(clientOf(ann.token, "plain").sshTunnel("dev", 0)).rejects.toMatchObject(
+    refusedWith("upgrade_required"),
+  );
   const asOther = (token) => laptop.run(["shell", "dev", "true"], { env: { ALOFT_TOKEN: token } });
   expect((await asOther(bob.token)).stderr).toContain("Only its owner or an admin");
   expect((await asOther(adminToken)).code).toBe(0);
@@ -102,19 +107,41 @@ test("logs in, launches, follows, logs in to nodes, copies, forwards, runs a man
 
   // The laptop holds no key and has run no server, and its ssh refuses a node with another key than it was told.
   const sshFolder = join(laptop.home, "ssh", "team");
-  expect(readdirSync(laptop.home, { recursive: true }).filter((name) => /_key|^server|\.db/.test(name))).toEqual([]);
+  expect(
+    readdirSync(laptop.home, { recursive: true }).filter((name) => /_key|^server|\.db/.test(name)),
+  ).toEqual([]);
   const otherKey = readFileSync(`${process.env.ALOFT_HOSTS_DIR}/id_ed25519.pub`, "utf8");
   writeFileSync(join(sshFolder, "known_hosts"), `aloft-node ${otherKey}`);
   await expect(ssh("dev", "true")).rejects.toThrow("Host key verification failed");
 
   await laptop.ok(["down", "-y", "dev"]);
   expect(readFileSync(join(sshFolder, "config"), "utf8")).not.toContain("Host dev");
-  const managed = await laptop.ok(["jobs", "launch", "-y", "--infra", "ssh/lab", "--workdir", ".", "cat greeting"]);
+  const managed = await laptop.ok([
+    "jobs",
+    "launch",
+    "-y",
+    "--infra",
+    "ssh/lab",
+    "--workdir",
+    ".",
+    "cat greeting",
+  ]);
   expect(jobLines(managed.stdout)).toEqual(["hello"]);
   await laptop.ok(["jobs", "logs", "1", "--sync-down"]);
 
-  const reads = [["check"], ["gpus", "list"], ["plan", "task.yaml"], ["why", "dev"], ["jobs", "queue"], ["jobs", "why", "1"],
-    ["serve", "status"], ["volumes", "ls"], ["storage", "ls"], ["cost-report"], ["api", "status", "-a"]];
+  const reads = [
+    ["check"],
+    ["gpus", "list"],
+    ["plan", "task.yaml"],
+    ["why", "dev"],
+    ["jobs", "queue"],
+    ["jobs", "why", "1"],
+    ["serve", "status"],
+    ["volumes", "ls"],
+    ["storage", "ls"],
+    ["cost-report"],
+    ["api", "status", "-a"],
+  ];
   await Promise.all(reads.map((command) => laptop.json(command)));
   await laptop.ok(["api", "logout"]);
   expect(existsSync(join(laptop.home, "server"))).toBe(false);

@@ -1,8 +1,8 @@
-import { promisify } from "node:util";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { promisify } from "node:util";
 import { expect, onTestFinished, test } from "vitest";
 import { quoteAll } from "../../src/base/shell.ts";
 import { Aloft } from "../../src/client/aloft.ts";
@@ -13,7 +13,10 @@ import { until } from "../support/until.ts";
 /** Types `text` on a terminal once the command asks for a token, and gives all that the terminal showed. */
 async function typeToken(user, args, text) {
   const command = [process.execPath, CLI, ...args];
-  const words = process.platform === "darwin" ? ["-q", "/dev/null", ...command] : ["-qec", quoteAll(command), "/dev/null"];
+  const words =
+    process.platform === "darwin"
+      ? ["-q", "/dev/null", ...command]
+      : ["-qec", quoteAll(command), "/dev/null"];
   const terminal = spawn("script", words, { env: user.env, cwd: user.project });
   onTestFinished(() => void terminal.kill());
   let shown = "";
@@ -46,11 +49,19 @@ test("a login is checked, kept private, used from then on, and forgotten", async
   expect(shown).toContain("still has 1 cluster");
   expect(shown).not.toContain(ann.token);
   expect(statSync(file).mode & 0o777).toBe(0o600);
-  expect(await laptop.json(["api", "info"])).toMatchObject({ server: { url, pid: null }, user: { name: "ann" }, role: "user" });
+  expect(await laptop.json(["api", "info"])).toMatchObject({
+    server: { url, pid: null },
+    user: { name: "ann" },
+    role: "user",
+  });
   expect(await laptop.json(["status"])).toEqual([]);
-  expect(await laptop.json(["status"], { env: { ALOFT_ENDPOINT: "local" } })).toMatchObject([{ name: "mine" }]);
+  expect(await laptop.json(["status"], { env: { ALOFT_ENDPOINT: "local" } })).toMatchObject([
+    { name: "mine" },
+  ]);
   // The aliases of the home's own clusters still lead to them.
-  await promisify(execFile)("ssh", ["-F", join(laptop.home, "ssh/config"), "mine", "true"], { env: laptop.env });
+  await promisify(execFile)("ssh", ["-F", join(laptop.home, "ssh/config"), "mine", "true"], {
+    env: laptop.env,
+  });
 
   // Not even an admin gets into the server's own machine, and a plain request is told what it lacks.
   await server.ok(["launch", "-y", "-d", "--infra", "local", "-c", "own", "true"]);

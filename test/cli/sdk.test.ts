@@ -28,7 +28,9 @@ test("exports what it promises, and no more", () => {
   ]);
   expect(Object.getOwnPropertyNames(Aloft.prototype)).toEqual(["constructor", "info"]);
 
-  const lists = readFileSync(join(ROOT, "src/sdk/index.ts"), "utf8").matchAll(/^export (?:type )?\{([^}]+)\}/gm);
+  const lists = readFileSync(join(ROOT, "src/sdk/index.ts"), "utf8").matchAll(
+    /^export (?:type )?\{([^}]+)\}/gm,
+  );
   const names = [...lists].flatMap(([, list]) => list.match(/[A-Z]\w+/g));
   expect(names.sort().join(" ")).toBe(
     "Aloft AloftError AloftOptions CallOptions Cluster Explanation Failure FailureClass Job JobExplanation " +
@@ -39,13 +41,20 @@ test("exports what it promises, and no more", () => {
 test("starts the server, lets its process exit, and runs tasks in each form", async () => {
   const user = installation({ files: { "task.yaml": "workdir: .\nrun: cat data\n", data: "from a file\n" } });
   const script = `import { Aloft } from "aloft"; console.log((await new Aloft().info()).status);`;
-  const { stdout } = await promisify(execFile)(process.execPath, ["--input-type=module", "-e", script], { cwd: ROOT, env: user.env });
+  const { stdout } = await promisify(execFile)(process.execPath, ["--input-type=module", "-e", script], {
+    cwd: ROOT,
+    env: user.env,
+  });
   expect(stdout).toBe("healthy\n");
 
   const { clusters, jobs, services } = new Aloft({ home: user.home });
   const cwd = user.project;
   const events = [];
-  const first = await clusters.launch("c", { file: "task.yaml" }, { cwd, infra: "local", onEvent: (event) => events.push(event.type) });
+  const first = await clusters.launch(
+    "c",
+    { file: "task.yaml" },
+    { cwd, infra: "local", onEvent: (event) => events.push(event.type) },
+  );
   expect(events).toContain("step");
   expect(jobLines(await joined(clusters.logs("c", first.job_id)))).toEqual(["from a file"]);
 
@@ -53,14 +62,18 @@ test("starts the server, lets its process exit, and runs tasks in each form", as
   const spec = { envs: { ODD: odd, COUNTRY: "no" }, run: `echo $COUNTRY; printf %s "$ODD" | base64; exit 3` };
   const second = await clusters.exec("c", { spec }, { cwd });
   expect(await clusters.wait("c", second.job_id)).toMatchObject({ status: "FAILED", exit_codes: [3] });
-  expect(jobLines(await joined(clusters.logs("c", second.job_id)))).toEqual(["no", Buffer.from(odd).toString("base64")]);
+  expect(jobLines(await joined(clusters.logs("c", second.job_id)))).toEqual([
+    "no",
+    Buffer.from(odd).toString("base64"),
+  ]);
 
   const held = gate(user);
   const third = await clusters.exec("c", { yaml: `run: echo begun; ${held.wait}` }, { cwd });
   const stop = new AbortController();
   const waiting = clusters.wait("c", third.job_id, { signal: stop.signal }).catch((error) => error);
   await expect(async () => {
-    for await (const _ of clusters.logs("c", third.job_id, { signal: stop.signal })) stop.abort(new Error("enough"));
+    for await (const _ of clusters.logs("c", third.job_id, { signal: stop.signal }))
+      stop.abort(new Error("enough"));
   }).rejects.toThrow("enough");
   expect(await waiting).toBe(stop.signal.reason);
   await expect(clusters.down("c", { signal: stop.signal })).rejects.toThrow("enough");
@@ -91,8 +104,17 @@ test("starts the server, lets its process exit, and runs tasks in each form", as
   expect(await jobs.list({ statuses: ["SUCCEEDED"] })).toMatchObject([{ job_id }]);
   expect((await jobs.cancel([job_id])).cancelled).toEqual([]);
 
-  const service = { spec: { service: { readiness_probe: "/", replicas: 1 }, resources: { infra: "local", ports: 8080 }, run: held.wait } };
-  expect(await services.up("s", service, { cwd })).toEqual({ version: 1, endpoint: expect.stringMatching(/^http:/) });
+  const service = {
+    spec: {
+      service: { readiness_probe: "/", replicas: 1 },
+      resources: { infra: "local", ports: 8080 },
+      run: held.wait,
+    },
+  };
+  expect(await services.up("s", service, { cwd })).toEqual({
+    version: 1,
+    endpoint: expect.stringMatching(/^http:/),
+  });
   expect((await services.update("s", service, { cwd, envs: { A: "b" } })).version).toBe(2);
   expect(await services.list()).toMatchObject([{ name: "s" }]);
   await services.down("s");

@@ -58,13 +58,15 @@ aloft.jobs.list().then(async (tasks: sdk.ManagedTask[]) => {
 async function expectWorkingSdk(project) {
   cpSync(join(project, "node_modules/aloft/examples/sdk/sweep.mts"), join(project, "sweep.mts"));
   writeFileSync(join(project, "list.cts"), AS_COMMONJS);
-  const compile = (...args) => run(project, join(ROOT, "node_modules/.bin/tsc"), "--strict", "--module", "nodenext", ...args);
+  const compile = (...args) =>
+    run(project, join(ROOT, "node_modules/.bin/tsc"), "--strict", "--module", "nodenext", ...args);
   await compile("--typeRoots", join(ROOT, "node_modules/@types"), "--types", "node", "sweep.mts");
   // The declarations need none of Node's.
   await compile("list.cts");
 
   const { env } = installation();
-  const node = async (file) => (await promisify(execFile)(process.execPath, [file], { cwd: project, env })).stdout;
+  const node = async (file) =>
+    (await promisify(execFile)(process.execPath, [file], { cwd: project, env })).stdout;
   expect(await node("sweep.mjs")).toBe("The best rate is 0.01.\n");
   expect(await node("list.cjs")).toBe("3 true\n");
 }

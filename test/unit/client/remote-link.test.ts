@@ -14,13 +14,20 @@ import { scratch } from "../../support/scratch.ts";
 import { listening, wire } from "../../support/wire.ts";
 
 const INFO = { status: "healthy" };
-const json = (status, body, headers = {}) => (_request, response) =>
-  response.writeHead(status, { "content-type": "application/json", ...headers }).end(JSON.stringify(body));
+const json =
+  (status, body, headers = {}) =>
+  (_request, response) =>
+    response.writeHead(status, { "content-type": "application/json", ...headers }).end(JSON.stringify(body));
 const page = (status, title) => (_request, response) =>
   response.writeHead(status, { "content-type": "text/html" }).end(`<html><title>${title}</title></html>`);
-const refusal = (status, failure, headers = {}) => json(status, { error: { message: "No.", ...failure } }, headers);
+const refusal = (status, failure, headers = {}) =>
+  json(status, { error: { message: "No.", ...failure } }, headers);
 const hangUp = (request) => request.socket.destroy();
-const failureOf = (call) => call.then(() => "no failure", (error) => error.failure ?? error);
+const failureOf = (call) =>
+  call.then(
+    () => "no failure",
+    (error) => error.failure ?? error,
+  );
 
 function clientOf(endpoint, { ca = undefined, ...options } = {}) {
   const startServer = () => Promise.reject(new Error("A local server was asked for."));
@@ -45,7 +52,9 @@ test("sends the token below the base path, and nothing that is meant for a home'
   expect(await clientOf(`${url}/base`).info()).toEqual(INFO);
   expect(seen[0].url).toBe("/base/api/info");
   expect(seen[0].headers.authorization).toBe("Bearer aloft_t");
-  expect(Object.keys(seen[0].headers).filter((name) => name.startsWith("aloft"))).toEqual(["aloft-api-version"]);
+  expect(Object.keys(seen[0].headers).filter((name) => name.startsWith("aloft"))).toEqual([
+    "aloft-api-version",
+  ]);
 });
 
 test("waits out a proxy's 502, a takeover, a dropped connection and a rate limit", async () => {
@@ -63,12 +72,24 @@ test("waits out a proxy's 502, a takeover, a dropped connection and a rate limit
 
 test.each([
   ["a provider's failure", refusal(502, { class: "quota" }), { class: "quota" }],
-  ["an expired token", refusal(401, { class: "auth", message: "It expired." }), { message: "It expired.", next: expect.stringContaining("aloft api login") }],
+  [
+    "an expired token",
+    refusal(401, { class: "auth", message: "It expired." }),
+    { message: "It expired.", next: expect.stringContaining("aloft api login") },
+  ],
   ["a sign-in page", page(200, "Sign \x1b in"), { code: "not_aloft", detail: "status 200: Sign in" }],
   ["another site", page(404, "Not Found"), { code: "not_aloft", detail: "status 404: Not Found" }],
   ["plain text", (_request, response) => response.end("hello"), { code: "not_aloft" }],
-  ["a proxy's limit", page(413, "Too Large"), { message: expect.stringContaining("too large for the proxy") }],
-  ["a newer API", json(200, INFO, { "aloft-api-version": "99" }), { code: "api_version", next: "Upgrade Aloft on this machine." }],
+  [
+    "a proxy's limit",
+    page(413, "Too Large"),
+    { message: expect.stringContaining("too large for the proxy") },
+  ],
+  [
+    "a newer API",
+    json(200, INFO, { "aloft-api-version": "99" }),
+    { code: "api_version", next: "Upgrade Aloft on this machine." },
+  ],
 ])("says what is wrong with %s, and does not ask again", async (_what, answer, expected) => {
   const { url, seen } = await scripted(answer);
   expect(await failureOf(clientOf(url).info())).toMatchObject(expected);
@@ -93,8 +114,13 @@ test("gives up on a server that stays away, and never turns to a local one", asy
   const port = await listening(closed);
   await once(closed.close(), "close");
   const refused = await failureOf(clientOf(`http://127.0.0.1:${port}`, { patienceMs: 200 }).info());
-  expect(refused).toMatchObject({ code: "no_server", message: expect.stringContaining("refuses connections") });
-  expect(explainNetworkError("https://a.test", { code: "ENOTFOUND" }).message).toContain("cannot be looked up");
+  expect(refused).toMatchObject({
+    code: "no_server",
+    message: expect.stringContaining("refuses connections"),
+  });
+  expect(explainNetworkError("https://a.test", { code: "ENOTFOUND" }).message).toContain(
+    "cannot be looked up",
+  );
 });
 
 test("a signal ends the waiting with its own reason", async () => {
@@ -116,7 +142,9 @@ test("verifies certificates, directly and through HTTPS_PROXY", async () => {
   const folder = scratch();
   const ca = writeCertificate(folder);
   const answer = vi.fn(json(200, INFO));
-  const port = await listening(createTlsServer({ cert: ca, key: readFileSync(join(folder, "key.pem")) }, answer));
+  const port = await listening(
+    createTlsServer({ cert: ca, key: readFileSync(join(folder, "key.pem")) }, answer),
+  );
   const untrusted = await failureOf(clientOf(`https://127.0.0.1:${port}`).info());
   expect(untrusted).toMatchObject({ code: "bad_certificate", next: expect.stringContaining("--ca-file") });
 
@@ -124,7 +152,10 @@ test("verifies certificates, directly and through HTTPS_PROXY", async () => {
   const proxy = createServer().on("connect", (request, near) => {
     asked.push([request.url, request.headers.authorization]);
     near.write("HTTP/1.1 200 OK\r\n\r\n");
-    near.on("error", () => {}).pipe(connect(port, "127.0.0.1").on("error", () => {})).pipe(near);
+    near
+      .on("error", () => {})
+      .pipe(connect(port, "127.0.0.1").on("error", () => {}))
+      .pipe(near);
   });
   vi.stubEnv("HTTPS_PROXY", `http://127.0.0.1:${await listening(proxy)}`);
   vi.stubEnv("NO_PROXY", "other.test");
@@ -136,7 +167,9 @@ test("verifies certificates, directly and through HTTPS_PROXY", async () => {
 
   expect(await clientOf(`https://127.0.0.1:${port}`, { ca }).info()).toEqual(INFO);
   const plain = await scripted(json(200, INFO));
-  expect((await failureOf(clientOf(`https://127.0.0.1:${plain.port}`).info())).message).toContain("does not speak TLS");
+  expect((await failureOf(clientOf(`https://127.0.0.1:${plain.port}`).info())).message).toContain(
+    "does not speak TLS",
+  );
 });
 
 test("a log comes exactly once across a cut, a dead link, a proxy's timeout and an early end", async () => {

@@ -20,7 +20,10 @@ async function pair(pingMs = undefined) {
 
 async function readToEnd(stream) {
   const chunks = [];
-  await once(stream.on("data", (chunk) => chunks.push(chunk)), "end");
+  await once(
+    stream.on("data", (chunk) => chunks.push(chunk)),
+    "end",
+  );
   return Buffer.concat(chunks);
 }
 
@@ -45,9 +48,12 @@ test("a reader that stalls holds its sender back, for longer than silence would 
   expect((await readToEnd(far)).length).toBe(size);
 });
 
-test.each(["cut", "deaden"])("a link that is lost (%s) is an error at both ends, and no end of the bytes", async (how) => {
-  const { near, far, network } = await pair(50);
-  const reading = Promise.allSettled([near, far].map(readToEnd));
-  network[how]();
-  expect((await reading).map(({ reason }) => reason?.code)).toEqual(["ECONNRESET", "ECONNRESET"]);
-});
+test.each(["cut", "deaden"])(
+  "a link that is lost (%s) is an error at both ends, and no end of the bytes",
+  async (how) => {
+    const { near, far, network } = await pair(50);
+    const reading = Promise.allSettled([near, far].map(readToEnd));
+    network[how]();
+    expect((await reading).map(({ reason }) => reason?.code)).toEqual(["ECONNRESET", "ECONNRESET"]);
+  },
+);
