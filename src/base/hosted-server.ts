@@ -2,7 +2,7 @@
 import { join } from "node:path";
 
 /** Marks the cluster in the records of the server that launched it. */
-export const SERVER_LABEL = "aloft-hosts-server";
+export const SERVER_LABEL = "hosts-aloft-server";
 
 export function hostedLayout(nodeHome: string) {
   const folder = join(nodeHome, ".aloft-server");

@@ -10,6 +10,8 @@ import { host, poolFile } from "./bed.ts";
 
 const OWN = { env: { ALOFT_ENDPOINT: "local" } };
 const SECRET = "open 'sesame' $HOME";
+/** Keep the deployed server, too, from looking for a metadata service or for prices. */
+const ISOLATING = ["AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK", "ALOFT_CATALOG_DIR"];
 const NODE = "~/.aloft-nodes/*/";
 
 function allBytes(folder) {
@@ -31,12 +33,10 @@ test("a deployed server recovers a job with the laptop off, outlives crashes and
   const starts = async () => (await worker.sh("cat /tmp/starts 2>/dev/null | wc -l")).trim();
 
   // Yes to the pools, no to AWS, and yes to going ahead.
-  const first = await laptop.ok(
-    ["api", "deploy", "--infra", "ssh/office", "--secret", "MY_KEY", "-o", "json"],
-    {
-      input: "y\nn\ny\n",
-    },
-  );
+  const variables = ["MY_KEY", ...ISOLATING].flatMap((name) => ["--secret", name]);
+  const first = await laptop.ok(["api", "deploy", "--infra", "ssh/office", ...variables, "-o", "json"], {
+    input: "y\nn\ny\n",
+  });
   const deployed = JSON.parse(first.stdout);
   const endpoint = `https://${box.ip}:46590`;
   expect(deployed).toMatchObject({ endpoint, user: "ann", copied: ["ssh"], enabled_infra: ["ssh"] });

@@ -86,6 +86,10 @@ test("the image is healthy in Docker, and in Kubernetes launches pods and keeps 
   const untilReady = () => until(async () => (await isReady().catch(String)) === "true", 120_000, 250);
   const volume = disk(scratch());
   const all = manifest("common.yaml", "single.yaml", "ingress.yaml");
+  // As in every test, there is no metadata service to look for.
+  const stringData = { AWS_EC2_METADATA_DISABLED: "true", NO_GCE_CHECK: "true" };
+  const metadata = { name: "aloft-credentials", namespace: "aloft" };
+  all.items.splice(1, 0, { apiVersion: "v1", kind: "Secret", metadata, stringData });
   onTestFinished(async () => {
     await kubectl("delete", "--wait=false", "-f", "-", { ...all, items: [...all.items, volume] });
     await here("wait", "--for=delete", "pod/aloft-0");
@@ -93,6 +97,7 @@ test("the image is healthy in Docker, and in Kubernetes launches pods and keeps 
   await kubectl("apply", "-f", "-", volume);
   await kubectl("apply", "-f", "-", all);
   await untilReady();
+  expect(await here("exec", "aloft-0", "--", "printenv", "NO_GCE_CHECK")).toBe("true");
 
   // From here on as a teammate does, through the Service.
   const token = await aloft("tokens", "create");
@@ -111,6 +116,6 @@ test("the image is healthy in Docker, and in Kubernetes launches pods and keeps 
   await remotely("down", "-y", "c");
 
   const replicas = manifest("replicas.yaml");
-  for (const { metadata } of replicas.items) metadata.name += "-dry";
+  for (const item of replicas.items) item.metadata.name += "-dry";
   await kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", replicas);
 });

@@ -81,7 +81,8 @@ export function cloudSuite(cloud, setUp, { isLive = false } = {}) {
     test("learns how a managed job ended from a cluster that has removed itself", async () => {
       const { account, user, reach } = await begin({ config: { jobs: { autodown_seconds: 1 } } });
       const script = `sleep ${isLive ? 30 : 5}; echo "the $((6 * 7)) end"`;
-      await user.ok(["jobs", "launch", "-y", "-d", ...small, script]);
+      const { stderr } = await user.ok(["jobs", "launch", "-y", "-d", ...small, script]);
+      expect(stderr).toContain("aloft api deploy");
       const job = async () => (await user.json(["jobs", "queue", "-a"]))[0];
       await eventually(async () => (await job()).status === "RUNNING");
       await user.killServer();

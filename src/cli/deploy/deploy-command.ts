@@ -118,9 +118,9 @@ function questionFor(name: string, { cluster, candidates }: LaunchPreview): stri
   const price = priceRange(candidates);
   const month = money((candidates[0]?.hourly_cost ?? 0) * HOURS_A_MONTH);
   const cost = price
-    ? ` at ${price}. That is about ${month} a month, plus its disk, until you remove it`
+    ? ` at ${price}. That is about ${month} a month, plus its disk`
     : "";
-  return `Launching ${name}, which never stops by itself${cost}. Proceed?`;
+  return `Launching ${name}${cost}. It never stops by itself. Proceed?`;
 }
 
 function costOf({ hourly_cost: hourly }: Cluster): string {
