@@ -9,8 +9,9 @@ import { settingsFor } from "./settings.ts";
 import { clusterView } from "./views.ts";
 import type { Visit } from "./visit.ts";
 
-/** Nothing tells of an edit to a config or credentials file. This is less than a command takes to start. */
-const INFRA_FRESH_MS = 50;
+/** Nothing tells of an edit to a config file, or of an agent's new process. This is less than a command takes to start. */
+const FRESH_MS = 50;
+const period = () => Math.floor(performance.now() / FRESH_MS);
 
 export interface ShownCluster {
   record: ClusterRecord;
@@ -21,9 +22,9 @@ type Infra = Pick<StatusReport, "enabled_infra" | "warnings">;
 
 /** Keeps one value for each key, for as long as the edition is the same. A failure is not kept. */
 class Memo<Value> {
-  readonly #kept = new Map<unknown, { edition: number; value: Promise<Value> }>();
+  readonly #kept = new Map<unknown, { edition: number | string; value: Promise<Value> }>();
 
-  get(key: unknown, edition: number, compute: () => Promise<Value>): Promise<Value> {
+  get(key: unknown, edition: number | string, compute: () => Promise<Value>): Promise<Value> {
     const kept = this.#kept.get(key);
     if (kept?.edition === edition) return kept.value;
     const value = compute();
@@ -37,6 +38,7 @@ class Memo<Value> {
 export class Overview {
   readonly #world: World;
   readonly #jobStore: JobStore;
+  readonly #records = new Memo<ClusterRecord[]>();
   readonly #clusters = new Memo<readonly ShownCluster[]>();
   readonly #jobs = new Memo<{ unfinished: Record<string, number>; keepingMachines: number[] }>();
   readonly #infra = new Memo<Infra>();
@@ -49,8 +51,9 @@ export class Overview {
   /** Everyone's, but for those of jobs and services. */
   clusters(): Promise<readonly ShownCluster[]> {
     const { store, providers } = this.#world;
-    return this.#clusters.get(null, store.clustersEdition, async () => {
-      const records = await store.clusters({ managed: false });
+    const edition = store.clustersEdition;
+    return this.#clusters.get(null, `${edition} ${period()}`, async () => {
+      const records = await this.#records.get(null, edition, () => store.clusters({ managed: false }));
       const show = async (record: ClusterRecord) => ({ record, view: await clusterView(providers, record) });
       return Promise.all(records.map(show));
     });
@@ -66,8 +69,7 @@ export class Overview {
   /** A broken config file is a warning here, since the user must still be able to see what is running. */
   infra(visit: Visit): Promise<Infra> {
     const { role, isRemote } = visit.caller;
-    const period = Math.floor(performance.now() / INFRA_FRESH_MS);
-    return this.#infra.get(isRemote && role, period, async () => {
+    return this.#infra.get(isRemote && role, period(), async () => {
       try {
         const { config, warnings } = await settingsFor(visit);
         const places = await enabledPlaces(this.#world.providers, config);
