@@ -14,6 +14,7 @@ const BUNDLES = new Map([
   ...bundlesIn("providers", "bundle.ts", "provider"),
   ...bundlesIn("providers", "login-bundle.ts", "login"),
   ...bundlesIn("storage", "bundle.ts", "store"),
+  ...bundlesIn("state", "bundle.ts", "database"),
 ]);
 
 function bundlesIn(layer, fileName, kind) {
@@ -150,8 +151,8 @@ if (!isCurrent) {
     minifyWhitespace: true,
     minifySyntax: true,
     lineLimit: 200,
-    // libsql is native. The other two are ssh2's optional add-ons, which it works without.
-    external: ["libsql", "cpu-features", "*.node"],
+    // libsql is native. The others are optional add-ons of ssh2 and pg, which work without them.
+    external: ["libsql", "cpu-features", "pg-native", "*.node"],
     define: {
       ALOFT_BUILD: JSON.stringify(stamp),
       // It is about later versions of the SDK, which a user cannot get. As a variable, it would pass to their jobs.

@@ -7,19 +7,26 @@ export function aloftHome(env: NodeJS.ProcessEnv = process.env): string {
   return env.ALOFT_HOME ? resolve(expandHome(env.ALOFT_HOME)) : join(homedir(), ".aloft");
 }
 
-export function homeLayout(home: string) {
+/** Replicas share a home. What belongs to one process on one machine is in a folder of the replica's own. */
+export function homeLayout(home: string, replica = process.env.ALOFT_REPLICA) {
+  const replicas = join(home, "replicas");
+  const server = replica ? join(replicas, encodeURIComponent(replica).replace(/^\./, "%2E")) : join(home, "server");
   return {
     config: join(home, "config.yaml"),
     serverSettings: join(home, "server.yaml"),
     /** The team's server that `api login` chose. */
     login: join(home, "login.json"),
     database: join(home, "state.db"),
-    socket: join(home, "server", "api.sock"),
-    serverFolder: join(home, "server"),
-    serverLock: join(home, "server", "lock"),
-    serverLog: join(home, "server", "server.log"),
+    databaseBackup: join(home, "state.db.before-postgres"),
+    /** There if the records are in PostgreSQL, with the id that they have there. */
+    postgresNote: join(home, "postgres-installation"),
+    socket: join(server, "api.sock"),
+    serverFolder: server,
+    serverLock: join(server, "lock"),
+    serverLog: join(server, "server.log"),
     deployment: join(home, "server", "deployment.json"),
-    balancers: join(home, "balancers"),
+    balancers: join(replica ? server : home, "balancers"),
+    replicas,
     ssh: join(home, "ssh"),
     uploads: join(home, "uploads"),
     /** The aliases of the clusters on a team's server. */

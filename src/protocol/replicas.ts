@@ -6,3 +6,13 @@ export interface ReplicaInfo {
   /** How many times the lease has been taken. Null until the database has been reached. */
   epoch: number | null;
 }
+
+/** What `api move-db` did. */
+export interface DatabaseMove {
+  /** Its host, port and name. */
+  database: string;
+  /** How many each table has. */
+  rows: Record<string, number>;
+  /** Where the SQLite file now is. */
+  backup: string;
+}

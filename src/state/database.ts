@@ -69,10 +69,10 @@ export async function openDatabase(path: string): Promise<Kysely<Tables>> {
     const sqlite = new Database(path);
     const db = new Kysely<Tables>({ dialect: new SqliteDialect({ database: withStatementCache(sqlite) }) });
     sqlite.exec("pragma busy_timeout = 5000");
-    await assertNotNewer(db, path);
+    await assertNotNewer(db, path, "sqlite");
     // An intent must outlast a power failure, and a secret must not outlast its row.
     sqlite.exec("pragma journal_mode = wal; pragma synchronous = full; pragma secure_delete = on");
-    await migrate(db);
+    await migrate(db, "sqlite");
     return db;
   } catch (error) {
     if (!/^SQLITE_(NOTADB|CORRUPT)/.test(errorCode(error) ?? "")) throw error;

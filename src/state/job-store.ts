@@ -136,6 +136,7 @@ export class JobStore {
       .returning(["id", "status"])
       .execute()
       .finally(this.#changed);
+    rows.sort((a, b) => a.id - b.id);
     return rows.map(({ id, status }) => ({ id, hadEnded: isFinal(status as ManagedJobStatus) }));
   }
 
@@ -176,7 +177,7 @@ export class JobStore {
   }
 
   async specIds(): Promise<string[]> {
-    return (await this.#db.selectFrom("job_specs").select("id").execute()).map(({ id }) => id);
+    return (await this.#db.selectFrom("job_specs").select("id").orderBy("id").execute()).map(({ id }) => id);
   }
 
   /** Unless a job still runs from it, or could be retried. Tells whether it was dropped. */
@@ -191,7 +192,7 @@ export class JobStore {
 
   async dueToExpire(now: number): Promise<number[]> {
     const rows = await this.#db.selectFrom("jobs").select("id").where("expires_at", "<=", now).execute();
-    return rows.map(({ id }) => id);
+    return rows.map(({ id }) => id).sort((a, b) => a - b);
   }
 
   /** The job's own row stays, with its status and reason. */
@@ -242,7 +243,11 @@ function filtered<Row>(all: SelectQueryBuilder<Tables, "jobs", Row>, filter: Job
   if (owner !== undefined) query = query.where("owner", "=", owner);
   if (user !== undefined) query = query.where("user_name", "=", user);
   // Unlike `like`, this gives no character a meaning.
-  if (search) query = query.where(sql<boolean>`replace(lower(name), lower(${search}), '') <> lower(name)`);
+  if (search) {
+    // Both databases fold a name's ASCII letters only, but PostgreSQL would fold a parameter by its locale.
+    const folded = search.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
+    query = query.where(sql<boolean>`replace(lower(name), ${folded}, '') <> lower(name)`);
+  }
   if (statuses) query = query.where(shownStatus, "in", statuses);
   if (skipFinished) query = query.where("status", "in", UNFINISHED);
   if (after !== undefined) query = query.where("submitted_at", ">=", Math.round(after * 1000));

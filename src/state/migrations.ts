@@ -1,4 +1,5 @@
 // The stored format. A migration that has been released is never edited: add one to the end.
+// They run on PostgreSQL too, so they keep to `text`, `integer` and `bigint`: see postgres/dialect.ts.
 import { randomUUID } from "node:crypto";
 import { type Kysely, sql } from "kysely";
 import { failure } from "../protocol/failure.ts";
@@ -6,7 +7,13 @@ import { failure } from "../protocol/failure.ts";
 type Facts = { facts: { key: string; value: string } };
 type Migration = (db: Kysely<Facts>) => Promise<void>;
 
+type Engine = "sqlite" | "postgres";
+
 const FORMAT_KEY = "format";
+const FIND_FACTS = {
+  sqlite: "select name from sqlite_master where name = 'facts'",
+  postgres: "select tablename from pg_tables where tablename = 'facts' and schemaname = current_schema()",
+};
 
 const MIGRATIONS: Migration[] = [
   async ({ schema }) => {
@@ -154,19 +161,19 @@ const MIGRATIONS: Migration[] = [
 ];
 
 /** 0 for an empty database. */
-async function storedFormat(db: Kysely<Facts>): Promise<number> {
-  const { rows } = await sql`select name from sqlite_master where name = 'facts'`.execute(db);
+async function storedFormat(db: Kysely<Facts>, engine: Engine): Promise<number> {
+  const { rows } = await sql.raw(FIND_FACTS[engine]).execute(db);
   if (rows.length === 0) return 0;
   const row = await db.selectFrom("facts").select("value").where("key", "=", FORMAT_KEY).executeTakeFirst();
   return Number(row?.value ?? 0);
 }
 
-export async function assertNotNewer<Tables extends Facts>(db: Kysely<Tables>, path: string): Promise<void> {
-  const format = await storedFormat(db as unknown as Kysely<Facts>);
+export async function assertNotNewer<Tables extends Facts>(db: Kysely<Tables>, name: string, engine: Engine): Promise<void> {
+  const format = await storedFormat(db as unknown as Kysely<Facts>, engine);
   if (format <= MIGRATIONS.length) return;
   throw failure(
     "unsupported",
-    `${path} was written by a newer version of Aloft, and has been left as it is.`,
+    `${name} was written by a newer version of Aloft, and has been left as it is.`,
     {
       detail: `Its format is ${format}, and this version reads up to ${MIGRATIONS.length}.`,
       next: "Upgrade Aloft.",
@@ -175,18 +182,22 @@ export async function assertNotNewer<Tables extends Facts>(db: Kysely<Tables>, p
 }
 
 /** All or nothing, so a crash leaves the format as it was. */
-export async function migrate<Tables extends Facts>(database: Kysely<Tables>): Promise<void> {
-  await (database as unknown as Kysely<Facts>).transaction().execute(async (db) => {
-    const format = await storedFormat(db);
-    if (format === MIGRATIONS.length) return;
-    if (format === 0) await createFacts(db);
-    for (const migration of MIGRATIONS.slice(format)) await migration(db);
-    await db
-      .updateTable("facts")
-      .set({ value: String(MIGRATIONS.length) })
-      .where("key", "=", FORMAT_KEY)
-      .execute();
-  });
+export async function migrate<Tables extends Facts>(db: Kysely<Tables>, engine: Engine): Promise<void> {
+  await db.transaction().execute((transaction) => applyMigrations(transaction, engine));
+}
+
+/** Within the caller's transaction. */
+export async function applyMigrations<Tables extends Facts>(database: Kysely<Tables>, engine: Engine): Promise<void> {
+  const db = database as unknown as Kysely<Facts>;
+  const format = await storedFormat(db, engine);
+  if (format >= MIGRATIONS.length) return;
+  if (format === 0) await createFacts(db);
+  for (const migration of MIGRATIONS.slice(format)) await migration(db);
+  await db
+    .updateTable("facts")
+    .set({ value: String(MIGRATIONS.length) })
+    .where("key", "=", FORMAT_KEY)
+    .execute();
 }
 
 async function createFacts(db: Kysely<Facts>): Promise<void> {

@@ -46,6 +46,14 @@ export class Store {
     return (await query.executeTakeFirstOrThrow()).value;
   }
 
+  /** Gives the first value that was ever offered for `key`. */
+  async firstValue(key: string, offered: string): Promise<string> {
+    const insert = this.#db.insertInto("facts").values({ key, value: offered });
+    await insert.onConflict((conflict) => conflict.doNothing()).execute();
+    const query = this.#db.selectFrom("facts").select("value").where("key", "=", key);
+    return (await query.executeTakeFirstOrThrow()).value;
+  }
+
   /** True the first time that it is given `key`, and never again. */
   async isFirstTime(key: string): Promise<boolean> {
     const insert = this.#db.insertInto("facts").values({ key: `seen ${key}`, value: "" });
@@ -116,7 +124,7 @@ export class Store {
 
   async clustersWithBuckets(): Promise<ClusterRecord[]> {
     const query = this.#db.selectFrom("clusters").select("data").where("data", "like", '%"isAttached":%');
-    return (await query.execute()).map(parse<ClusterRecord>);
+    return (await query.orderBy("name").execute()).map(parse<ClusterRecord>);
   }
 
   async pastClusters(removedSince: number): Promise<PastCluster[]> {
@@ -124,6 +132,8 @@ export class Store {
       .selectFrom("past_clusters")
       .select("data")
       .where("removed_at", ">=", removedSince)
+      .orderBy("removed_at")
+      .orderBy("id")
       .execute();
     return rows.map(parse<PastCluster>);
   }
