@@ -1,6 +1,7 @@
 import { defineConfig } from "vitest/config";
 
 const KUBERNETES = "test/beds/kubernetes*.test.ts";
+const POSTGRES = "test/beds/postgres*.test.ts";
 const shared = { testTimeout: 120_000, hookTimeout: 120_000, setupFiles: ["test/support/isolate.ts"] };
 
 export default defineConfig({
@@ -11,7 +12,16 @@ export default defineConfig({
       { test: { ...shared, name: "unit", include: ["test/unit/**/*.test.ts"] } },
       { test: { ...shared, name: "cli", include: ["test/cli/**/*.test.ts"] } },
       { test: { ...shared, name: "sim", include: ["test/sim/**/*.test.ts"] } },
-      { test: { ...shared, name: "beds", include: ["test/beds/**/*.test.ts"], exclude: [KUBERNETES] } },
+      { test: { ...shared, name: "beds", include: ["test/beds/**/*.test.ts"], exclude: [KUBERNETES, POSTGRES] } },
+      {
+        test: {
+          ...shared,
+          name: "postgres",
+          // The other projects run the same suites of state and lifecycle on SQLite.
+          include: [POSTGRES, "test/unit/state/store.test.ts", "test/cli/lifecycle.test.ts"],
+          setupFiles: [...shared.setupFiles, "test/beds/postgres-setup.ts"],
+        },
+      },
       {
         test: {
           ...shared,

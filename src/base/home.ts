@@ -10,7 +10,9 @@ export function aloftHome(env: NodeJS.ProcessEnv = process.env): string {
 /** Replicas share a home. What belongs to one process on one machine is in a folder of the replica's own. */
 export function homeLayout(home: string, replica = process.env.ALOFT_REPLICA) {
   const replicas = join(home, "replicas");
-  const server = replica ? join(replicas, encodeURIComponent(replica).replace(/^\./, "%2E")) : join(home, "server");
+  const server = replica
+    ? join(replicas, encodeURIComponent(replica).replace(/^\./, "%2E"))
+    : join(home, "server");
   return {
     config: join(home, "config.yaml"),
     serverSettings: join(home, "server.yaml"),
@@ -24,7 +26,7 @@ export function homeLayout(home: string, replica = process.env.ALOFT_REPLICA) {
     serverFolder: server,
     serverLock: join(server, "lock"),
     serverLog: join(server, "server.log"),
-    deployment: join(home, "server", "deployment.json"),
+    deployment: join(server, "deployment.json"),
     balancers: join(replica ? server : home, "balancers"),
     replicas,
     ssh: join(home, "ssh"),

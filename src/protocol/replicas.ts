@@ -7,6 +7,10 @@ export interface ReplicaInfo {
   epoch: number | null;
 }
 
+/** Has the server's program move the records and print the outcome, in place of serving. */
+export const MOVE_DATABASE = "--move-db";
+export const NO_DATABASE_URL = "no_database_url";
+
 /** What `api move-db` did. */
 export interface DatabaseMove {
   /** Its host, port and name. */
@@ -15,4 +19,6 @@ export interface DatabaseMove {
   rows: Record<string, number>;
   /** Where the SQLite file now is. */
   backup: string;
+  /** The file that the URL was added to, unless it was set already. */
+  saved_in: string | null;
 }

@@ -77,26 +77,33 @@ export async function openListeners(
   };
 }
 
-/** Serves the API. Returns the function that ends the process. */
-export async function listen(home: string): Promise<(reason: string) => void> {
+/** Gives the function that ends the process. */
+export function stopper(stopListening: () => void, atLast: () => void): (reason: string) => void {
   let isStopping = false;
+  return (reason) => {
+    if (isStopping) return;
+    isStopping = true;
+    log(`Stopping, because ${reason}.`);
+    stopListening();
+    setTimeout(() => {
+      atLast();
+      process.exit(0);
+    }, SHUTDOWN_GRACE_MS);
+  };
+}
+
+/** Serves the API from SQLite. Returns the function that ends the process. */
+export async function listen(home: string): Promise<(reason: string) => void> {
   const services = await startServices(home, async () => (await opening).baseUrl());
+  const shutDown = stopper(
+    () => void opening.then((listeners) => listeners.close()),
+    () => services.pool.closeAll(),
+  );
   const opening: Promise<Listeners> = openListeners(
     home,
     services.settings,
     createHandler(services, shutDown),
   );
-  const listeners = await opening;
-
-  function shutDown(reason: string): void {
-    if (isStopping) return;
-    isStopping = true;
-    log(`Stopping, because ${reason}.`);
-    listeners.close();
-    setTimeout(() => {
-      services.pool.closeAll();
-      process.exit(0);
-    }, SHUTDOWN_GRACE_MS);
-  }
+  await opening;
   return shutDown;
 }

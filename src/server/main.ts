@@ -1,4 +1,4 @@
-// The server as a process: one for each ALOFT_HOME, however many are started.
+// The server as a process: one for each ALOFT_HOME, or for each of its replicas, however many are started.
 import { chmodSync, existsSync, mkdirSync, realpathSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { dropAllocatorSettings } from "../base/allocator.ts";
@@ -9,7 +9,9 @@ import { lockHolder, tryLock } from "../base/lock.ts";
 import { limitHeapGrowth, releaseMemoryWhenQuiet } from "../base/memory.ts";
 import { tryConnect } from "../base/sockets.ts";
 import { type Failure, failure, summarize, toFailure } from "../protocol/failure.ts";
+import { MOVE_DATABASE } from "../protocol/replicas.ts";
 import { log } from "./log.ts";
+import { AS_REPLICA } from "./replicas/flags.ts";
 
 const RIVAL_TIMEOUT_MS = 60_000;
 const HOME_CHECK_MS = 2000;
@@ -44,21 +46,47 @@ function report(outcome: { failure?: Failure }): Promise<void> {
   });
 }
 
+/** Gives the function that ends the process. All is loaded only now, so that the losers of a race cost little. */
+async function serve(home: string, isSupervised: boolean): Promise<(reason: string) => void> {
+  const address = (await import("./replicas/configuration.ts")).takeDatabaseAddress(home);
+  if (address) {
+    if (isSupervised) return (await import("./replicas/replica.ts")).listenAsReplica(home, address);
+    const { supervise } = await import("./replicas/supervisor.ts");
+    process.exit(await supervise(home, address, report));
+  }
+  if (process.env.ALOFT_REPLICA) {
+    throw failure("invalid_request", "ALOFT_REPLICA is set, but replicas can only share PostgreSQL.", {
+      next: "Set ALOFT_DATABASE_URL or `database_url`, or unset ALOFT_REPLICA.",
+    });
+  }
+  return (await import("./listen.ts")).listen(home);
+}
+
+async function moveRecords(): Promise<void> {
+  const { moveDatabase } = await import("./replicas/move-database.ts");
+  const outcome = await moveDatabase(aloftHome()).then(
+    (move) => ({ move }),
+    (error) => ({ failure: toFailure(error) }),
+  );
+  process.stdout.write(JSON.stringify(outcome), () => process.exit(0));
+}
+
 async function main(): Promise<void> {
+  if (process.argv.includes(MOVE_DATABASE)) return moveRecords();
   dropAllocatorSettings();
   const { serverFolder } = homeLayout(aloftHome());
   mkdirSync(serverFolder, { recursive: true, mode: 0o700 });
   // Whoever can open the socket can run anything as this user.
   chmodSync(serverFolder, 0o700);
   const home = realpathSync(aloftHome());
-  if (!(await takeCharge(home))) {
+  // A replica's parent holds its lock.
+  const isSupervised = process.argv.includes(AS_REPLICA);
+  if (!isSupervised && !(await takeCharge(home))) {
     await report({});
     process.exit(0);
   }
 
-  // Loaded only now, so that the losers of a race to start cost little.
-  const { listen } = await import("./listen.ts");
-  const shutDown = await listen(home);
+  const shutDown = await serve(home, isSupervised);
   for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"])
     process.on(signal, () => shutDown(`it got ${signal}`));
   process.on("unhandledRejection", (error) => log("Unhandled:", error));

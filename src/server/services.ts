@@ -10,7 +10,6 @@ import { BalancerProcesses } from "../balancer/balancers.ts";
 import { settlesWithin } from "../base/async.ts";
 import { BUILD } from "../base/build.ts";
 import { systemClock } from "../base/clock.ts";
-import { homeLayout } from "../base/home.ts";
 import { Buckets } from "../buckets/buckets.ts";
 import { Catalog } from "../catalog/catalog.ts";
 import { AgentPool } from "../clusters/agent-pool.ts";
@@ -34,7 +33,8 @@ import { isPortFree } from "../serve/ports.ts";
 import { Serving } from "../serve/serving.ts";
 import { AccountStore } from "../state/account-store.ts";
 import { billsReaching } from "../state/bills.ts";
-import { openDatabase, type Tables } from "../state/database.ts";
+import type { Tables } from "../state/database.ts";
+import { openHomeSqlite } from "../state/home-database.ts";
 import { JobStore } from "../state/job-store.ts";
 import { isTeamId } from "../state/owners.ts";
 import type { User } from "../state/records.ts";
@@ -90,12 +90,21 @@ export interface Services {
   caughtUp: Promise<unknown>;
 }
 
-export async function startServices(home: string, baseUrl: Services["baseUrl"]): Promise<Services> {
+/** `shared` is given by the replica that holds the lease on a PostgreSQL database. */
+export async function startServices(
+  home: string,
+  baseUrl: Services["baseUrl"],
+  shared?: Pick<Services, "database" | "replica">,
+): Promise<Services> {
   const settings = loadServerSettings(home);
   openLog(home, settings.log);
-  const database = await openDatabase(homeLayout(home).database);
+  const database = shared?.database ?? (await openHomeSqlite(home));
   const store = new Store(database);
-  const accounts = await Accounts.load(new AccountStore(database), systemClock, currentUser());
+  // The owner's id comes from the machine's name, and must not change when another replica takes over.
+  const owner: User = shared
+    ? JSON.parse(await store.firstValue("owner", JSON.stringify(currentUser())))
+    : currentUser();
+  const accounts = await Accounts.load(new AccountStore(database), systemClock, owner);
   // Read now: by the time that a node needs it, an upgrade may have replaced the file.
   const agent = { content: readFileSync(join(__dirname, "agent.cjs")), build: BUILD };
   const providers = new Providers(REGISTRATIONS, { home, agent, catalog: new Catalog(home) });
@@ -199,6 +208,7 @@ export async function startServices(home: string, baseUrl: Services["baseUrl"]):
     baseUrl,
     settings,
     database,
+    replica: shared?.replica,
     world,
     pool,
     clusters,

@@ -46,7 +46,9 @@ export class AccountStore {
   }
 
   async accounts(): Promise<Account[]> {
-    return (await this.#db.selectFrom("accounts").select("data").execute()).map(parse<Account>);
+    return (await this.#db.selectFrom("accounts").select("data").orderBy("name").execute()).map(
+      parse<Account>,
+    );
   }
 
   async saveAccount(account: Account): Promise<void> {
@@ -63,7 +65,9 @@ export class AccountStore {
   }
 
   async tokens(): Promise<TokenRecord[]> {
-    return (await this.#db.selectFrom("tokens").select("data").execute()).map(parse<TokenRecord>);
+    return (await this.#db.selectFrom("tokens").select("data").orderBy("id").execute()).map(
+      parse<TokenRecord>,
+    );
   }
 
   async addToken(token: TokenRecord): Promise<void> {

@@ -168,7 +168,11 @@ async function storedFormat(db: Kysely<Facts>, engine: Engine): Promise<number> 
   return Number(row?.value ?? 0);
 }
 
-export async function assertNotNewer<Tables extends Facts>(db: Kysely<Tables>, name: string, engine: Engine): Promise<void> {
+export async function assertNotNewer<Tables extends Facts>(
+  db: Kysely<Tables>,
+  name: string,
+  engine: Engine,
+): Promise<void> {
   const format = await storedFormat(db as unknown as Kysely<Facts>, engine);
   if (format <= MIGRATIONS.length) return;
   throw failure(
@@ -187,7 +191,10 @@ export async function migrate<Tables extends Facts>(db: Kysely<Tables>, engine: 
 }
 
 /** Within the caller's transaction. */
-export async function applyMigrations<Tables extends Facts>(database: Kysely<Tables>, engine: Engine): Promise<void> {
+export async function applyMigrations<Tables extends Facts>(
+  database: Kysely<Tables>,
+  engine: Engine,
+): Promise<void> {
   const db = database as unknown as Kysely<Facts>;
   const format = await storedFormat(db, engine);
   if (format >= MIGRATIONS.length) return;

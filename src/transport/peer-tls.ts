@@ -7,11 +7,8 @@ import { ignore } from "../base/async.ts";
 const HANDSHAKE_TIMEOUT_MS = 10_000;
 const MAX_CONNECTIONS = 64;
 /** The one suite with a pre-shared key, forward secrecy and authenticated encryption in every Node.js. */
-const SUITE = {
-  ciphers: "ECDHE-PSK-CHACHA20-POLY1305",
-  maxVersion: "TLSv1.2" as const,
-  ALPNProtocols: ["h2"],
-};
+export const PSK_SUITE = { ciphers: "ECDHE-PSK-CHACHA20-POLY1305", maxVersion: "TLSv1.2" as const };
+const SUITE = { ...PSK_SUITE, ALPNProtocols: ["h2"] };
 
 /** Each worker has a key of its own, so that one rank is never taken for another. */
 function keyOf(secret: string, index: number): Buffer {

@@ -10,8 +10,9 @@ hosts=$(realpath "$(dirname "$0")/hosts.sh")
 ALOFT_RCLONE=$("$(dirname "$hosts")/rclone.sh")
 ALOFT_DOCKER=$("$(dirname "$hosts")/docker.sh" install)
 ALOFT_STORE_TOOLS=$("$(dirname "$hosts")/stores.sh")
+ALOFT_POSTGRES=$("$(dirname "$hosts")/postgres.sh")
 ALOFT_CHROMIUM=$("$(dirname "$hosts")/chromium.sh")
-export ALOFT_RCLONE ALOFT_DOCKER ALOFT_STORE_TOOLS ALOFT_CHROMIUM
+export ALOFT_RCLONE ALOFT_DOCKER ALOFT_STORE_TOOLS ALOFT_CHROMIUM ALOFT_POSTGRES
 kubernetes=$(dirname "$hosts")/kubernetes.sh
 
 # Not under $TMPDIR, which may be too long for a socket's path.

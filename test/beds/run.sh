@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the suites that need real SSH hosts, Slurm or Kubernetes, on a network of their own. Arguments are passed on to vitest.
+# Runs the suites that need real SSH hosts, Slurm, Kubernetes or PostgreSQL, on a network of their own. Arguments are passed on to vitest.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -9,4 +9,4 @@ if ((EUID != 0)); then
 fi
 
 node scripts/build.mjs
-exec bash test/beds/enter.sh node_modules/.bin/vitest run --project beds --project kubernetes "$@"
+exec bash test/beds/enter.sh node_modules/.bin/vitest run --project beds --project postgres --project kubernetes "$@"

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, onTestFinished } from "vitest";
 import { processIdentity } from "../../src/base/process-identity.ts";
+import { databaseVariables } from "./database.ts";
 import { writeFiles } from "./scratch.ts";
 import { until } from "./until.ts";
 
@@ -25,7 +26,7 @@ export function installation({ files = {}, config = undefined, env = {}, homeNam
   for (const folder of [home, project]) mkdirSync(folder, { recursive: true });
   writeFiles(project, files);
   if (config) writeFiles(home, { "config.yaml": config });
-  const baseEnv = { ...process.env, HOME: userHome, ALOFT_HOME: home, ...env };
+  const baseEnv = { ...process.env, HOME: userHome, ALOFT_HOME: home, ...databaseVariables(), ...env };
   const running = new Set();
 
   /** Starts a command. `stdout` and `stderr` grow as it prints, and `ended` gives the whole result. */

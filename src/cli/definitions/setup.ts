@@ -101,6 +101,11 @@ function defineApiCommands(api: AloftCommand): void {
     .description("Show which server is used, as whom, and the versions")
     .addOptions(options.unusedConfig(), options.output())
     .runs(async () => (await server()).info);
+  api
+    .command("move-db")
+    .description("Move this home's records to PostgreSQL. It asks for the URL, unless that is set")
+    .addOptions(options.output())
+    .runs(async () => (await import("../commands/move-db.ts")).moveDatabase);
   defineDeployCommand(api);
 
   const limit = flag("-l, --limit <count>", "At most this many, or `all` (default: 50)");

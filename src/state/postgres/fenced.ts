@@ -132,17 +132,24 @@ class FencedChannel implements Channel {
 
   async #connect(): Promise<Session> {
     const { epoch, leaseMs } = this.#tenure;
-    const session = await Session.open(this.#address, { ...UNHURRIED, connectMs: leaseMs / 4, idleMs: leaseMs });
+    const session = await Session.open(this.#address, {
+      ...UNHURRIED,
+      connectMs: leaseMs / 4,
+      idleMs: leaseMs,
+    });
     try {
       const current = await session.query("select 1 from lease where epoch = $1", [epoch]);
       if (current.rowCount === 0) throw this.#deposed("another replica has taken the lease");
       await session.query(EVICT_WRITERS);
       // It waits for the row's lock, so any commit that was on its way has been settled by the time that it answers.
-      const { rows } = await session.query<{ last_write: number }>(`set local lock_timeout = ${LOCK_TIMEOUT_MS};
+      const { rows } = await session.query<{
+        last_write: number;
+      }>(`set local lock_timeout = ${LOCK_TIMEOUT_MS};
         update fence set last_write = case when epoch = ${epoch} then last_write else 0 end, epoch = ${epoch}
         where epoch <= ${epoch} returning last_write`);
       if (!rows[0]) throw this.#deposed("another replica has taken the lease");
-      if (rows[0].last_write < this.#lastCommitted) throw this.#deposed("the database has lost its last writes");
+      if (rows[0].last_write < this.#lastCommitted)
+        throw this.#deposed("the database has lost its last writes");
       this.#lastCommitted = rows[0].last_write;
       // A write that did not pass the fence is thereby an error.
       await session.query("set default_transaction_read_only = on");

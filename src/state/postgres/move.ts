@@ -36,7 +36,10 @@ function alreadyMoved(home: string) {
 }
 
 /** The caller holds the server's lock. */
-export async function moveToPostgres(home: string, address: DatabaseAddress): Promise<DatabaseMove> {
+export async function moveToPostgres(
+  home: string,
+  address: DatabaseAddress,
+): Promise<Omit<DatabaseMove, "saved_in">> {
   const { database, databaseBackup } = homeLayout(home);
   const session = await Session.open(address);
   try {
@@ -66,7 +69,8 @@ export async function moveToPostgres(home: string, address: DatabaseAddress): Pr
     notePostgres(home, await new Store(source).installation());
     await sql`pragma wal_checkpoint(truncate)`.execute(source);
     await source.destroy();
-    for (const ending of ["", "-wal", "-shm"]) ifExists(() => renameSync(database + ending, databaseBackup + ending));
+    for (const ending of ["", "-wal", "-shm"])
+      ifExists(() => renameSync(database + ending, databaseBackup + ending));
     return { database: address.label, rows, backup: databaseBackup };
   } finally {
     session.close();
@@ -86,7 +90,9 @@ async function copyTable(source: Kysely<Tables>, session: Session, table: string
     if (rows.length > 0) await target.insertInto(table).values(rows).execute();
   }
   // Not the highest id that is left: those of deleted rows must not be given out again.
-  const counter = await sql<{ seq: number }>`select seq from sqlite_sequence where name = ${table}`.execute(source);
+  const counter = await sql<{ seq: number }>`select seq from sqlite_sequence where name = ${table}`.execute(
+    source,
+  );
   const last = counter.rows[0]?.seq;
   if (!last) return;
   await session.query(

@@ -10,6 +10,7 @@ export const DATABASE_UNREACHABLE = "database_unreachable";
 /** A lost connection, a shutdown, a timeout of ours or a deadlock: the work is undone, and can be tried again. */
 const PASSING = /^(08|40|57P|25P03|55P03|53300)/;
 const DISK_FULL = "53100";
+const TOO_LONG_TO_INDEX = "54000";
 const INSUFFICIENT_PRIVILEGE = "42501";
 
 export interface Patience {
@@ -69,7 +70,8 @@ export class Session {
       return session;
     } catch (error) {
       socket.destroy();
-      if (!(error instanceof DatabaseError) || PASSING.test(error.code ?? "")) throw unreachable(address, error);
+      if (!(error instanceof DatabaseError) || PASSING.test(error.code ?? ""))
+        throw unreachable(address, error);
       throw failure("auth", `The database at ${address.label} refused Aloft.`, {
         detail: error.message,
         next: "Check the user, the password and the name in the database's URL. The database must exist.",
@@ -110,7 +112,11 @@ export class Session {
       return unreachable(this.#address, error);
     }
     const database = `The database at ${this.#address.label}`;
-    if (code === DISK_FULL) return failure("system", `${database} is full.`, { detail, next: "Give it room." });
+    if (code === DISK_FULL)
+      return failure("system", `${database} is full.`, { detail, next: "Give it room." });
+    if (code === TOO_LONG_TO_INDEX) {
+      return failure("invalid_request", "A name is too long for the database.", { detail, next: "Use a shorter one." });
+    }
     if (code === INSUFFICIENT_PRIVILEGE) {
       const next = "Make Aloft's user the database's owner.";
       return failure("permission", `${database} refused a statement.`, { detail, next });

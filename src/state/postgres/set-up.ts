@@ -1,10 +1,11 @@
 // Makes an empty database Aloft's, and sees to it that a home and a database belong together.
+
+import { homeLayout } from "../../base/home.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { Tables } from "../database.ts";
-import { assertNothingLeftBehind, notePostgres, notedInstallation } from "../home-database.ts";
+import { assertNothingLeftBehind, notedInstallation, notePostgres } from "../home-database.ts";
 import { applyMigrations, assertNotNewer } from "../migrations.ts";
 import { Store } from "../store.ts";
-import { homeLayout } from "../../base/home.ts";
 import type { DatabaseAddress } from "./address.ts";
 import { unfenced } from "./dialect.ts";
 import { CREATE_LEASE } from "./lease.ts";

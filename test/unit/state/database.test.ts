@@ -1,11 +1,10 @@
+// What is particular to a SQLite file.
 import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { openDatabase } from "../../../src/state/database.ts";
 import { Store } from "../../../src/state/store.ts";
 import { scratch } from "../../support/scratch.ts";
-
-const DAY_MS = 86_400_000;
 
 test("a database keeps its identity when opened again, and only its owner can read it", async () => {
   const path = join(scratch(), "state.db");
@@ -30,30 +29,3 @@ test("a damaged database is named, and left as it is", async () => {
   expect(readFileSync(path, "utf8")).toBe(garbage);
 });
 
-test("a change is written whole or not at all", async () => {
-  const store = new Store(await openDatabase(":memory:"));
-  await expect(store.commit({ cluster: { name: "c" }, event: { clusterName: null } })).rejects.toThrow();
-  expect(await store.clusters()).toEqual([]);
-});
-
-test("pruning drops old requests and the events of long-gone clusters, and nothing live", async () => {
-  const store = new Store(await openDatabase(":memory:"));
-  const event = (clusterName) => ({
-    clusterName,
-    clusterId: "id",
-    requestId: null,
-    at: 0,
-    type: "note",
-    message: "m",
-  });
-  await store.commit({ cluster: { name: "live" }, event: event("live") });
-  await store.commit({ event: event("gone") });
-  for (const id of ["finished", "waiting"]) await store.addRequest({ id, clusterName: "live" });
-  await store.commit({ request: { id: "finished", finishedAt: 0 } });
-
-  await store.prune(31 * DAY_MS);
-  expect([(await store.timeline("live")).length, (await store.timeline("gone")).length]).toEqual([1, 0]);
-  expect((await store.findRequests({ prefixes: [], unfinished: false })).map(({ id }) => id)).toEqual([
-    "waiting",
-  ]);
-});
