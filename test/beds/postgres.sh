@@ -2,7 +2,7 @@
 # Fetches PostgreSQL from conda-forge, unless it is there, and prints the folder of its programs. Needs micromamba.
 set -euo pipefail
 
-PACKAGE=postgresql=16
+PACKAGE=postgresql=17
 TOOLS=${ALOFT_POSTGRES_TOOLS:-/var/tmp/aloft-postgres}
 
 # It refuses to run as root, so another user must be able to read it.
