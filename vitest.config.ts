@@ -12,7 +12,14 @@ export default defineConfig({
       { test: { ...shared, name: "unit", include: ["test/unit/**/*.test.ts"] } },
       { test: { ...shared, name: "cli", include: ["test/cli/**/*.test.ts"] } },
       { test: { ...shared, name: "sim", include: ["test/sim/**/*.test.ts"] } },
-      { test: { ...shared, name: "beds", include: ["test/beds/**/*.test.ts"], exclude: [KUBERNETES, POSTGRES] } },
+      {
+        test: {
+          ...shared,
+          name: "beds",
+          include: ["test/beds/**/*.test.ts"],
+          exclude: [KUBERNETES, POSTGRES],
+        },
+      },
       {
         test: {
           ...shared,

@@ -6,6 +6,7 @@ import { homeLayout } from "../base/home.ts";
 import { connectSocket } from "../base/sockets.ts";
 import { BUILD_HEADER, SSH_AGENT_HEADER, TUNNEL_PROTOCOL } from "../protocol/api.ts";
 import { AloftError, failure } from "../protocol/failure.ts";
+import { NO_ACTIVE_SERVER } from "../protocol/replicas.ts";
 import { type Call, failureIn, isDropped, type Link, pathWithQuery, readAll } from "./link.ts";
 
 const ATTEMPTS = 4;
@@ -48,8 +49,9 @@ export class SocketLink implements Link {
       try {
         return await attempt();
       } catch (error) {
-        const outdated = error instanceof AloftError && error.failure.code === "server_outdated";
-        const absent = outdated || NO_SERVER.includes(errorCode(error) ?? "");
+        const code = error instanceof AloftError ? error.failure.code : undefined;
+        if (code === NO_ACTIVE_SERVER && count < ATTEMPTS) continue;
+        const absent = code === "server_outdated" || NO_SERVER.includes(errorCode(error) ?? "");
         if (!absent && !isDropped(error)) throw error;
         if (count === ATTEMPTS || (absent && !this.#startServer)) throw noServer(error);
         if (absent) await this.#startOnce();

@@ -7,6 +7,9 @@ export interface ReplicaInfo {
   epoch: number | null;
 }
 
+/** A standby could not pass a call on, or lost it on the way. */
+export const NO_ACTIVE_SERVER = "no_active_server";
+
 /** Has the server's program move the records and print the outcome, in place of serving. */
 export const MOVE_DATABASE = "--move-db";
 export const NO_DATABASE_URL = "no_database_url";

@@ -33,7 +33,13 @@ export async function startPostgres() {
   chownSync(folder, NOBODY, NOBODY);
   const data = join(folder, "data");
   const port = await freePort();
-  const asOwner = { uid: NOBODY, gid: NOBODY, cwd: folder, encoding: "utf8", env: { PATH: process.env.PATH } };
+  const asOwner = {
+    uid: NOBODY,
+    gid: NOBODY,
+    cwd: folder,
+    encoding: "utf8",
+    env: { PATH: process.env.PATH },
+  };
   const run = (program, ...args) => execFileSync(join(programs, program), args, asOwner);
   const sql = (text, database = "postgres") =>
     run("psql", "-XAt", "-h", folder, "-p", `${port}`, "-U", "postgres", "-d", database, "-c", text).trim();
@@ -44,7 +50,17 @@ export async function startPostgres() {
   const crash = () => run("pg_ctl", "stop", "-D", data, "-m", "immediate");
 
   const locale = ["--encoding=UTF8", "--locale=C.UTF-8", "--locale-provider=icu", "--icu-locale=en-US"];
-  run("initdb", "-D", data, "-U", "postgres", "--auth-local=trust", "--auth-host=scram-sha-256", "-N", ...locale);
+  run(
+    "initdb",
+    "-D",
+    data,
+    "-U",
+    "postgres",
+    "--auth-local=trust",
+    "--auth-host=scram-sha-256",
+    "-N",
+    ...locale,
+  );
   start();
   sql(`create user aloft password '${PASSWORD}'`);
   let count = 0;

@@ -116,8 +116,12 @@ test("replicas that start at once set a database up once; a stranger's home and 
   const address = new DatabaseAddress(url);
   await Promise.all([1, 2, 3, 4].map(() => setUpDatabase(home, address)));
   await expect(setUpDatabase(scratch(), address)).rejects.toThrow("belongs to another home");
-  await expect(setUpDatabase(home, new DatabaseAddress(bed.postgres.newDatabase()))).rejects.toThrow("is empty");
-  await expect(setUpDatabase(home, new DatabaseAddress(await bed.postgres.setUp()))).rejects.toThrow("another installation");
+  await expect(setUpDatabase(home, new DatabaseAddress(bed.postgres.newDatabase()))).rejects.toThrow(
+    "is empty",
+  );
+  await expect(setUpDatabase(home, new DatabaseAddress(await bed.postgres.setUp()))).rejects.toThrow(
+    "another installation",
+  );
   bed.postgres.query(url, "update facts set value = '999' where key = 'format'");
   await expect(setUpDatabase(home, address)).rejects.toThrow("newer version");
 });

@@ -14,7 +14,8 @@ import { managed } from "../support/managed.ts";
 import { scratch } from "../support/scratch.ts";
 import { holdLease, PASSWORD } from "./postgres-bed.ts";
 
-const countTables = (url) => bed.postgres.query(url, "select count(*) from pg_tables where schemaname = 'public'");
+const countTables = (url) =>
+  bed.postgres.query(url, "select count(*) from pg_tables where schemaname = 'public'");
 
 test("move-db carries a home over under a running job, and neither database can then be run by mistake", async () => {
   const user = installation({ env: { ALOFT_DATABASE_URL: "" } });
@@ -66,7 +67,10 @@ async function homeWithJobs() {
 
 test("rows, counters and the installation's id are kept, and a move that was cut short is finished", async () => {
   const { home, db: source } = await homeWithJobs();
-  const [installationId, rows] = [await new Store(source).installation(), await new JobStore(source).find({})];
+  const [installationId, rows] = [
+    await new Store(source).installation(),
+    await new JobStore(source).find({}),
+  ];
   const url = bed.postgres.newDatabase();
   const { backup } = await moveToPostgres(home, new DatabaseAddress(url));
   // As if it had ended just after PostgreSQL's commit.
@@ -76,7 +80,10 @@ test("rows, counters and the installation's id are kept, and a move that was cut
   await moveToPostgres(home, new DatabaseAddress(url));
 
   const { db } = await holdLease(url);
-  expect([await new Store(db).installation(), await new JobStore(db).find({})]).toEqual([installationId, rows]);
+  expect([await new Store(db).installation(), await new JobStore(db).find({})]).toEqual([
+    installationId,
+    rows,
+  ]);
   expect(await addJobs(new JobStore(db), "next", 1)).toMatchObject([{ id: 451 }]);
 });
 

@@ -45,7 +45,8 @@ function replica(user, name = "") {
   };
 }
 
-const setLease = (user, seconds) => writeFileSync(join(user.home, "server.yaml"), `lease_seconds: ${seconds}\n`);
+const setLease = (user, seconds) =>
+  writeFileSync(join(user.home, "server.yaml"), `lease_seconds: ${seconds}\n`);
 const query = (user, sql) => bed.postgres.query(user.env.ALOFT_DATABASE_URL, sql);
 
 function signal(pids, name) {
@@ -58,12 +59,22 @@ test("200 jobs each run once, though one holder is killed and the next is frozen
   const [a, b] = [replica(user), replica(user, "b")];
   await Promise.all([a.start(), b.start()]);
   const roles = async () => {
-    const active = await until(async () => ((await a.role()) === "active" ? a : (await b.role()) === "active" && b));
+    const active = await until(async () =>
+      (await a.role()) === "active" ? a : (await b.role()) === "active" && b,
+    );
     return { active, standby: active === a ? b : a };
   };
   const ran = journal(user);
   const have = (count) => until(() => ran.lines().length >= count, 240_000, 100);
-  const array = ["--infra", "local", "--num-jobs", "200", "--max-parallel", "6", ran.write("$SKYPILOT_JOB_RANK")];
+  const array = [
+    "--infra",
+    "local",
+    "--num-jobs",
+    "200",
+    "--max-parallel",
+    "6",
+    ran.write("$SKYPILOT_JOB_RANK"),
+  ];
   await user.ok(["jobs", "launch", "-y", "-d", ...array], { env: (await roles()).standby.env });
 
   await have(30);
@@ -93,8 +104,15 @@ test("200 jobs each run once, though one holder is killed and the next is frozen
   await have(200);
   await until(() => query(user, "select count(*) from jobs where done_at is null") === "0", 60_000, 300);
   const rows = await user.json(["jobs", "queue", "-a"]);
-  expect(rows.map(({ status, recovery_count }) => [status, recovery_count])).toEqual(Array(200).fill(["SUCCEEDED", 0]));
-  expect(ran.lines().map(Number).sort((x, y) => x - y)).toEqual([...Array(200).keys()]);
+  expect(rows.map(({ status, recovery_count }) => [status, recovery_count])).toEqual(
+    Array(200).fill(["SUCCEEDED", 0]),
+  );
+  expect(
+    ran
+      .lines()
+      .map(Number)
+      .sort((x, y) => x - y),
+  ).toEqual([...Array(200).keys()]);
   expect([managed(user).remains(), query(user, "select count(*) from clusters")]).toEqual([[], "0"]);
 }, 400_000);
 
@@ -103,7 +121,19 @@ test("a restart of the database, and an outage longer than the lease, cost no jo
   setLease(user, 8);
   const [server, jobs, ran, held] = [replica(user), managed(user), journal(user), gate(user)];
   const work = `${ran.write("start $SKYPILOT_JOB_RANK")}; ${held.wait}; ${ran.write("end $SKYPILOT_JOB_RANK")}`;
-  await user.ok(["jobs", "launch", "-y", "-d", "--infra", "local", "--num-jobs", "4", "--max-parallel", "2", work]);
+  await user.ok([
+    "jobs",
+    "launch",
+    "-y",
+    "-d",
+    "--infra",
+    "local",
+    "--num-jobs",
+    "4",
+    "--max-parallel",
+    "2",
+    work,
+  ]);
   bed.postgres.crash();
   bed.postgres.start();
   await ran.has(2);
@@ -122,8 +152,11 @@ test("a restart of the database, and an outage longer than the lease, cost no jo
     bed.postgres.start();
   }
   await until(async () => (await server.ask("/api/clusters"))?.status === 200);
-  for (const id of [1, 2, 3, 4]) expect(await jobs.done(id)).toMatchObject({ status: "SUCCEEDED", recovery_count: 0 });
-  expect(ran.lines().sort()).toEqual(["end", "start"].flatMap((word) => [0, 1, 2, 3].map((rank) => `${word} ${rank}`)));
+  for (const id of [1, 2, 3, 4])
+    expect(await jobs.done(id)).toMatchObject({ status: "SUCCEEDED", recovery_count: 0 });
+  expect(ran.lines().sort()).toEqual(
+    ["end", "start"].flatMap((word) => [0, 1, 2, 3].map((rank) => `${word} ${rank}`)),
+  );
   expect(jobs.remains()).toEqual([]);
   expect(server.log()).not.toContain(PASSWORD);
 });
@@ -135,18 +168,24 @@ test("a standby passes on calls, streams and tunnels as whose they are, and take
   const [standby, holder] = [replica(user), replica(user, "b")];
   await holder.start();
   const { url, call, ok, adminToken, laptop } = await team(user);
-  expect((await call(null, "GET", "/api/health")).body).toMatchObject({ status: "healthy", replica: { role: "standby" } });
+  expect((await call(null, "GET", "/api/health")).body).toMatchObject({
+    status: "healthy",
+    replica: { role: "standby" },
+  });
 
   const { stdout } = await user.ok(["launch", "-y", "-c", "c", "--infra", "local", "env"]);
   expect(jobLines(stdout).join("\n")).toContain("SKYPILOT_TASK_ID");
-  const commandLines = [...standby.pids(), ...holder.pids()].map((pid) => readFileSync(`/proc/${pid}/cmdline`, "utf8"));
+  const commandLines = [...standby.pids(), ...holder.pids()].map((pid) =>
+    readFileSync(`/proc/${pid}/cmdline`, "utf8"),
+  );
   expect([stdout, standby.log(), holder.log(), ...commandLines].join()).not.toContain(PASSWORD);
 
   const echo = await echoService();
   const message = randomBytes(3e6);
   for (const client of [user, laptop(adminToken)]) {
     const { command, ports } = await startForwarding(client, "c", `:${echo.port}`);
-    expect((await exchange(ports[0], message)).equals(message)).toBe(true);
+    const answer = await exchange(ports[0], message).catch(() => Buffer.alloc(0));
+    expect(answer.equals(message), `${client === user} ${command.stderr}`).toBe(true);
     command.child.kill("SIGINT");
     await command.ended;
   }

@@ -7,7 +7,8 @@ export const USER = { id: "0123abcd", name: "ann" };
 export const bed = { postgres: undefined };
 
 /** For a new installation. */
-export const databaseVariables = () => (bed.postgres ? { ALOFT_DATABASE_URL: bed.postgres.newDatabase() } : {});
+export const databaseVariables = () =>
+  bed.postgres ? { ALOFT_DATABASE_URL: bed.postgres.newDatabase() } : {};
 
 export async function emptyDatabase() {
   const db = await (bed.postgres?.openEmpty() ?? openDatabase(":memory:"));

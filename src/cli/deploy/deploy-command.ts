@@ -117,9 +117,7 @@ function questionFor(name: string, { cluster, candidates }: LaunchPreview): stri
     return `Upgrading the server on ${name}${costOf(cluster)}. Its state is kept. Proceed?`;
   const price = priceRange(candidates);
   const month = money((candidates[0]?.hourly_cost ?? 0) * HOURS_A_MONTH);
-  const cost = price
-    ? ` at ${price}. That is about ${month} a month, plus its disk`
-    : "";
+  const cost = price ? ` at ${price}. That is about ${month} a month, plus its disk` : "";
   return `Launching ${name}${cost}. It never stops by itself. Proceed?`;
 }
 

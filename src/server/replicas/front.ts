@@ -5,6 +5,7 @@ import { ignore, Notifier } from "../../base/async.ts";
 import { API_VERSION } from "../../protocol/api.ts";
 import { type Failure, summarize, toFailure } from "../../protocol/failure.ts";
 import type { Health } from "../../protocol/operations.ts";
+import { NO_ACTIVE_SERVER } from "../../protocol/replicas.ts";
 import type { Holder } from "../../state/postgres/lease.ts";
 import { DATABASE_UNREACHABLE } from "../../state/postgres/session.ts";
 import type { Arrival } from "../access/arrival.ts";
@@ -25,7 +26,7 @@ const NO_DATABASE: Failure = {
 };
 const NO_HOLDER: Failure = {
   class: "transient",
-  code: "no_active_server",
+  code: NO_ACTIVE_SERVER,
   message: "This replica cannot reach the server's active one.",
   next: "Try again shortly. If it lasts, see that the replicas can reach each other's ALOFT_REPLICA_ADDRESS.",
 };

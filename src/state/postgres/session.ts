@@ -115,7 +115,10 @@ export class Session {
     if (code === DISK_FULL)
       return failure("system", `${database} is full.`, { detail, next: "Give it room." });
     if (code === TOO_LONG_TO_INDEX) {
-      return failure("invalid_request", "A name is too long for the database.", { detail, next: "Use a shorter one." });
+      return failure("invalid_request", "A name is too long for the database.", {
+        detail,
+        next: "Use a shorter one.",
+      });
     }
     if (code === INSUFFICIENT_PRIVILEGE) {
       const next = "Make Aloft's user the database's owner.";

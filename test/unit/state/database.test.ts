@@ -28,4 +28,3 @@ test("a damaged database is named, and left as it is", async () => {
   await expect(openDatabase(path)).rejects.toThrow("is damaged");
   expect(readFileSync(path, "utf8")).toBe(garbage);
 });
-

@@ -70,7 +70,9 @@ test("a job's spec is kept until it has ended, and its events until it expires",
   job.tasks[0].status = "SUCCEEDED";
   const note = { type: "note", message: "m", failure: null, at: NOW };
   const done = { at: NOW, expiresAt: NOW + 0.25 };
-  expect(await jobs.commit({ job, note, announcements: [{ jobId: 1 }], done })).toEqual([{ id: 1, jobId: 1 }]);
+  expect(await jobs.commit({ job, note, announcements: [{ jobId: 1 }], done })).toEqual([
+    { id: 1, jobId: 1 },
+  ]);
   expect(await jobs.timeline(1)).toMatchObject([{ id: 1, time: NOW / 1000 }]);
   expect(await jobs.dropSpecIfUnused("j")).toBe(true);
   expect([await jobs.dueToExpire(NOW - 1), await jobs.dueToExpire(NOW + 1)]).toEqual([[], [1]]);
@@ -88,7 +90,8 @@ test("changes made at once lose none of each other, and a reader by cursor misse
       await store.updateBucket("s3://b", { [message]: true });
       await store.commit({ event: { clusterName: "c", clusterId: "c", requestId: "r", at: NOW, message } });
       const after = seen.at(-1)?.id ?? 0;
-      for (const event of await store.requestEvents("r", after)) if (event.id > (seen.at(-1)?.id ?? 0)) seen.push(event);
+      for (const event of await store.requestEvents("r", after))
+        if (event.id > (seen.at(-1)?.id ?? 0)) seen.push(event);
     }),
   );
   expect(Object.keys(await store.bucket("s3://b"))).toEqual(keys);
@@ -100,11 +103,21 @@ test("requests, bills and the audit log are filtered and pruned", async () => {
   const [store, accounts] = [new Store(db), new AccountStore(db)];
   for (const id of ["ab", "ac", "b", "ab"]) await store.addRequest({ id, clusterName: "c", user: USER });
   await store.markCancelled("ac");
-  expect((await store.unfinishedRequests("c")).map(({ isCancelled }) => isCancelled)).toEqual([false, true, false]);
-  expect(await store.findRequests({ prefixes: ["a"], unfinished: true })).toMatchObject([{ id: "ac" }, { id: "ab" }]);
+  expect((await store.unfinishedRequests("c")).map(({ isCancelled }) => isCancelled)).toEqual([
+    false,
+    true,
+    false,
+  ]);
+  expect(await store.findRequests({ prefixes: ["a"], unfinished: true })).toMatchObject([
+    { id: "ac" },
+    { id: "ab" },
+  ]);
 
   for (const until of [null, NOW]) await store.commit({ bill: { clusterId: "c", since: 1, until } });
-  expect([await billsReaching(db, NOW - 1), await billsReaching(db, NOW)]).toMatchObject([[{ until: NOW }], []]);
+  expect([await billsReaching(db, NOW - 1), await billsReaching(db, NOW)]).toMatchObject([
+    [{ until: NOW }],
+    [],
+  ]);
 
   for (const user of [null, "ann", null, null]) await accounts.addAudit({ at: NOW, user });
   await accounts.pruneAudit(NOW - 0.5, 1);
