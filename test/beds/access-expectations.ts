@@ -50,6 +50,7 @@ export function expectations({
     listGpus: { who: "reader", body: { infra: "ssh" } },
     listUsers: { who: "reader" },
     listTokens: { who: "reader" },
+    listSshHosts: { who: "reader" },
     listCosts: { who: "reader", query: "all_users=true" },
     listClusters: { who: "reader", query: "all_users=true&verbose=true" },
     explainCluster: { who: "reader", params: onCluster },
