@@ -18,8 +18,8 @@ export function hostedLayout(nodeHome: string) {
     variables: join(folder, "variables"),
     keys: join(folder, "keys"),
     address: join(folder, "address"),
-    certificate: join(folder, "cert.pem"),
-    certificateKey: join(folder, "key.pem"),
+    /** `ID.pem` and `ID.key` for every certificate that the server has had. */
+    certificates: join(folder, "certificates"),
     /** While this is fresh, the agent leaves the server alone. */
     installing: join(folder, "installing"),
   };

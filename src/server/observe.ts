@@ -27,7 +27,7 @@ export function observeRequests(routes: Route[]): MiddlewareHandler<ApiEnv> {
     requests.add({ route: id, code: String(status) });
     if (typeof route?.reply === "object" && "json" in route.reply) latency.observe({ route: id }, ms / 1000);
 
-    const isChange = route?.method === "POST" && route.access !== "viewer";
+    const isChange = route?.method === "POST" && !route.isQuiet;
     if (status >= 400 ? mayLogFailure() : isChange) logRequest(c, route, status, ms);
   };
 }

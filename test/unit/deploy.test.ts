@@ -2,12 +2,15 @@ import { execFileSync } from "node:child_process";
 import { createHash, X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { chmodSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { connect, createServer } from "node:tls";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { SERVER_LABEL } from "../../src/base/hosted-server.ts";
 import { makeCertificate, stillServes } from "../../src/cli/deploy/certificate.ts";
+import { planListener } from "../../src/cli/deploy/install.ts";
 import { assertReachable } from "../../src/cli/deploy/log-in.ts";
 import { Packager } from "../../src/cli/deploy/package.ts";
+import { allLabels } from "../../src/providers/vm/labels.ts";
 import { scratch, writeFiles } from "../support/scratch.ts";
 
 const YEAR_MS = 365 * 86_400_000;
@@ -28,6 +31,36 @@ test("a certificate is trusted by whoever pins it, and for its own names only", 
   expect(stillServes(certificate, "a.example", Date.now() + 9.5 * YEAR_MS)).toBe(false);
   const late = new X509Certificate(makeCertificate(["a"], Date.UTC(2045, 5)).certificate);
   expect([late.validFrom, late.validTo].map((time) => new Date(time).getUTCFullYear())).toEqual([2045, 2055]);
+});
+
+test("a mistaken address can be taken back, and an admin's port and certificate stay", () => {
+  const node = { folder: "/home/u", settings: "", certificates: {} };
+  function deploy(host, port = undefined) {
+    const listener = planListener(node, host, port);
+    for (const [path, text] of Object.entries(listener.files)) {
+      if (path.endsWith(".yaml")) node.settings = text;
+      if (path.endsWith(".pem")) node.certificates[basename(path)] = text;
+    }
+    return listener;
+  }
+  const { certificate } = deploy("a.example", 8443);
+  expect(deploy("a.example")).toMatchObject({
+    endpoint: "https://a.example:8443",
+    certificate,
+    isChanged: false,
+  });
+  expect(deploy("a.exmaple")).toMatchObject({ isChanged: true });
+  expect(deploy("a.example")).toMatchObject({ certificate });
+
+  node.settings = "tls: {cert_file: own.pem, key_file: own.key}";
+  expect(deploy("::1")).toMatchObject({ endpoint: "https://[::1]:46590", certificate: undefined });
+  expect(node.settings).toContain("own.pem");
+});
+
+test("the label that marks a server's cluster is one that clouds take", () => {
+  const labels = { [SERVER_LABEL]: "true" };
+  const strictest = { maxCount: 50, key: /^[a-z][a-z0-9_-]{0,62}$/, value: /^[a-z0-9_-]*$/ };
+  expect(allLabels({ clusterName: "s", offer: {}, labels }, {}, "gcp", strictest)).toMatchObject(labels);
 });
 
 test("a port that cannot be reached is explained, with the ways around it", async () => {

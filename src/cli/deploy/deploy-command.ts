@@ -144,8 +144,8 @@ async function install(
   const build = await ui.progress.during("Sending Aloft", sendBuild(shell, packager, found));
   const all = { ...files, ...listener.files, ...(address && { [ON_NODE.address]: address }) };
   await ui.progress.during("Starting the server", activate(shell, found, build, all));
-  if (found.certificate && listener.certificate && listener.certificate !== found.certificate) {
-    ui.warn(["The server has a new certificate, so your teammates must log in again with the new file."]);
+  if (listener.isChanged) {
+    ui.warn(["The certificate has changed, so logins that pin the last one no longer work."]);
   }
   return { endpoint: listener.endpoint, ca: listener.certificate };
 }

@@ -24,7 +24,8 @@ export interface Found {
   /** As libsql names its builds. */
   target: string;
   build: Build | undefined;
-  certificate: string;
+  /** By file name. */
+  certificates: Record<string, string>;
   settings: string;
   /** The `--address` that was last given. */
   address: string;
@@ -33,7 +34,6 @@ export interface Found {
 export async function lookAtNode(shell: NodeShell): Promise<Found> {
   const paths = {
     build: join(ON_NODE.current, "dist", "build.json"),
-    certificate: ON_NODE.certificate,
     settings: SETTINGS,
     address: ON_NODE.address,
   };
@@ -42,7 +42,10 @@ export async function lookAtNode(shell: NodeShell): Promise<Found> {
     const libc = process.report.getReport().header.glibcVersionRuntime ? "-gnu" : "-musl";
     const target = process.platform + "-" + process.arch + (process.platform === "linux" ? libc : "");
     const files = Object.fromEntries(Object.entries(${JSON.stringify(paths)}).map(read));
-    console.log(JSON.stringify({ ...files, target, folder: process.cwd() }));`;
+    const store = ${JSON.stringify(ON_NODE.certificates)};
+    const names = fs.existsSync(store) ? fs.readdirSync(store).filter((name) => name.endsWith(".pem")) : [];
+    const certificates = Object.fromEntries(names.map((name) => read([name, store + "/" + name])));
+    console.log(JSON.stringify({ ...files, certificates, target, folder: process.cwd() }));`;
   const found = JSON.parse(await shell.run("Looking at the machine", `${ON_NODE.node} -`, program));
   const build: Build | undefined = found.build ? JSON.parse(found.build) : undefined;
   if (build && isNewer(build, BUILD)) {
@@ -71,12 +74,13 @@ export interface Listener {
   endpoint: string;
   /** Undefined where an admin has given the server a certificate of their own. */
   certificate: string | undefined;
+  /** Whether logins that pin the last certificate will stop working. */
+  isChanged: boolean;
   files: Files;
 }
 
 /** Whatever else an admin has written in server.yaml stays. */
 export function planListener(found: Found, host: string, wantedPort: number | undefined): Listener {
-  const { certificate: cert_file, certificateKey: key_file } = hostedLayout(found.folder);
   const settings = parseDocument(found.settings);
   if (settings.errors.length > 0) {
     throw failure("invalid_request", `The server's ~/${SETTINGS} is not valid YAML.`, {
@@ -87,17 +91,29 @@ export function planListener(found: Found, host: string, wantedPort: number | un
   const endpoint = `https://${hostAndPort(host, port)}`;
   settings.set("port", port);
   settings.set("public_url", endpoint);
-  if ((settings.getIn(["tls", "cert_file"]) ?? cert_file) !== cert_file) {
-    return { endpoint, certificate: undefined, files: { [SETTINGS]: String(settings) } };
+  const store = hostedLayout(found.folder).certificates;
+  const present = settings.getIn(["tls", "cert_file"]) as string | undefined;
+  if (present !== undefined && dirname(present) !== store) {
+    return { endpoint, certificate: undefined, isChanged: false, files: { [SETTINGS]: String(settings) } };
   }
-  settings.set("tls", { cert_file, key_file });
-  const files = { [SETTINGS]: String(settings) };
-  if (found.certificate && stillServes(found.certificate, host)) {
-    return { endpoint, certificate: found.certificate, files };
+  const { name, certificate, files } = certificateFor(found, host, basename(present ?? ""));
+  settings.set("tls", { cert_file: join(store, name), key_file: join(store, keyOf(name)) });
+  const isChanged = present !== undefined && basename(present) !== name;
+  return { endpoint, certificate, isChanged, files: { ...files, [SETTINGS]: String(settings) } };
+}
+
+const keyOf = (certificateName: string) => certificateName.replace(/\.pem$/, ".key");
+
+/** Earlier ones are kept, so that going back from a mistaken address mends everyone's login. */
+function certificateFor({ certificates }: Found, host: string, presentName: string) {
+  for (const name of [presentName, ...Object.keys(certificates)]) {
+    const certificate = certificates[name];
+    if (certificate && stillServes(certificate, host)) return { name, certificate, files: {} };
   }
+  const name = `${randomBytes(4).toString("hex")}.pem`;
   const { certificate, key } = makeCertificate([host, "localhost", "127.0.0.1"]);
-  const pair = { [ON_NODE.certificateKey]: key, [ON_NODE.certificate]: certificate };
-  return { endpoint, certificate, files: { ...files, ...pair } };
+  const place = (file: string) => join(ON_NODE.certificates, file);
+  return { name, certificate, files: { [place(keyOf(name))]: key, [place(name)]: certificate } };
 }
 
 /** One file for each, so that a later deploy adds to them. */
