@@ -65,7 +65,7 @@ export class Aloft {
   status(
     query: { names?: string[]; all_users?: boolean; refresh?: boolean; verbose?: boolean } = {},
   ): Promise<StatusReport> {
-    return this.connection.json({ method: "GET", path: "/api/clusters", query });
+    return this.connection.json({ method: "GET", path: "/api/clusters", query, endless: query.refresh });
   }
 
   /** Works for a cluster that is gone, too. */

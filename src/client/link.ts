@@ -14,7 +14,7 @@ export interface Call {
   waits?: boolean;
   /** Not safe to repeat, so it is sent again only if it is known not to have been acted on. */
   once?: boolean;
-  /** Its maker ends it, and silence does not. */
+  /** Silence does not end it, since it cannot be resumed and may take any time. */
   endless?: boolean;
 }
 

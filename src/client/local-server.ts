@@ -25,7 +25,8 @@ export function startLocalServer(home: string, serverFile: string): Promise<void
   const nothing = openSync(devNull, "r");
   const server = spawn(process.execPath, [...NODE_FLAGS, serverFile], {
     cwd: "/",
-    env: { ...process.env, ...ALLOCATOR_SETTINGS, ALOFT_HOME: home },
+    // Jobs on `local` inherit this environment, and a team's token is not theirs.
+    env: { ...process.env, ALOFT_TOKEN: undefined, ...ALLOCATOR_SETTINGS, ALOFT_HOME: home },
     detached: true,
     stdio: coveringInherited(["ignore", log, log, "ipc"], nothing),
   });

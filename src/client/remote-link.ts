@@ -122,7 +122,7 @@ export class RemoteLink implements Link {
         failingSince ??= performance.now();
         const waitMs = Math.max(isRefusal ? error.retryAfterMs : 0, pauseMs * (0.5 + Math.random() / 2));
         const totalMs = performance.now() + waitMs - failingSince;
-        const isKnown = isRefusal || this.#hasAnswered;
+        const isKnown = isRefusal || isSilence(error) || this.#hasAnswered;
         if (totalMs > Math.min(patienceMs, isKnown ? patienceMs : FIRST_CONTACT_PATIENCE_MS)) throw reason;
         if (isKnown && !hasTold && totalMs > TELL_AFTER_MS) {
           hasTold = true;

@@ -22,7 +22,7 @@ export class Volumes {
 
   /** `names` may hold the patterns `*`, `?` and `[…]`. */
   list(query: { names?: string[]; all_users?: boolean; refresh?: boolean } = {}): Promise<VolumeReport> {
-    return this.#connection.json({ method: "GET", path: "/api/volumes", query });
+    return this.#connection.json({ method: "GET", path: "/api/volumes", query, endless: query.refresh });
   }
 
   /** A volume that a cluster or a managed job needs is refused, with the code `volume_in_use`. */

@@ -32,7 +32,9 @@ const COUNTER = `perl -MIO::Socket::INET -e '
 
 test("logs in, launches, follows, logs in to nodes, copies, forwards, runs a managed job and cleans up", async () => {
   const [head, worker] = await hosts(2);
-  const { server, url, user: addUser, adminToken } = await team(labUser([head, worker]));
+  // The server's own setting, as a remote caller's folder means nothing to it. With none, it would download prices.
+  const config = `catalog: {dir: ${process.env.ALOFT_CATALOG_DIR}}\n`;
+  const { server, url, user: addUser, adminToken } = await team(labUser([head, worker], { config }));
   const [ann, bob] = [await addUser("ann"), await addUser("bob")];
   const proxy = await nginx(url, { idleSeconds: 1 });
   const network = await wire(proxy.port);
@@ -131,7 +133,7 @@ test("logs in, launches, follows, logs in to nodes, copies, forwards, runs a man
 
   const reads = [
     ["check"],
-    ["gpus", "list"],
+    ["gpus", "list", "--infra", "ssh"],
     ["plan", "task.yaml"],
     ["why", "dev"],
     ["jobs", "queue"],
