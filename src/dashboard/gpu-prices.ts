@@ -16,6 +16,9 @@ export interface Cheapest {
   cloud: string;
 }
 
+/** The dagger marks a cloud that Aloft can only price. */
+export const cloudOf = ({ cloud, launchable }: GpuRow) => (launchable ? cloud : `${cloud} †`);
+
 export const perDevice = (row: GpuRow, market: "price" | "spot_price") =>
   row[market] === null ? null : row[market] / row.accelerator_count;
 
@@ -28,7 +31,7 @@ export function cheapest(rows: GpuRow[], market: "price" | "spot_price"): Cheape
   for (const row of rows) {
     const price = perDevice(row, market);
     // The catalog writes 0 for a price that it does not know.
-    if (price && price < (best?.price ?? Infinity)) best = { price, cloud: row.cloud };
+    if (price && price < (best?.price ?? Infinity)) best = { price, cloud: cloudOf(row) };
   }
   return best;
 }

@@ -181,8 +181,9 @@ test("jobs appear and recover live, show names and logs as text, and are cancell
 
 test("under a proxy's path, a viewer sees every page and no button, and an admin stops and removes", async () => {
   const web = serviceUser();
-  web.env.ALOFT_CATALOG_DIR = join(web.root, "catalog");
-  writeFiles(web.env.ALOFT_CATALOG_DIR, SMALL_CATALOG);
+  const catalog = join(web.root, "catalog");
+  writeFiles(catalog, SMALL_CATALOG);
+  writeFiles(web.home, { "config.yaml": `catalog: {dir: ${catalog}}` });
   const shared = await team(web);
   const proxy = await serve((incoming, outgoing) => {
     if (!incoming.url.startsWith("/ml/")) return outgoing.writeHead(404).end();

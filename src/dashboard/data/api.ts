@@ -79,7 +79,11 @@ async function send({ path, query = {}, body, token }: Call, signal?: AbortSigna
 
 function dropped(signal?: AbortSignal, detail?: string): never {
   signal?.throwIfAborted();
-  throw failure("unreachable", "The server is not answering.", {
+  throw disconnection(detail);
+}
+
+export function disconnection(detail?: string): AloftError {
+  return failure("unreachable", "The server is not answering.", {
     code: "disconnected",
     detail,
     next: "If it has been restarted on this machine, `aloft dashboard` gives its new address.",

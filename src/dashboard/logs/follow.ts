@@ -1,7 +1,8 @@
 // Reads a log from near its end, each byte once, across dropped connections.
 import type { JobLog } from "../../protocol/api.ts";
 import { type Failure, isFailure } from "../../protocol/failure.ts";
-import { ask, bytesOf } from "../data/api.ts";
+import { ask, bytesOf, disconnection } from "../data/api.ts";
+import { connection } from "../data/changes.ts";
 import { pause, whileVisible } from "../data/waiting.ts";
 import { MAX_LINES, Terminal } from "./terminal.ts";
 
@@ -33,7 +34,8 @@ export async function followLog(path: string, reading: Reading, onNews: () => vo
     if (from > offset) Object.assign(reading, { terminal: new Terminal(), isPartial: true });
     offset = from;
     // The end of a stream proves nothing, as any hop may have closed it. Only the log's size does.
-    reading.state = complete && offset >= size ? "ended" : "live";
+    if (complete && offset >= size) reading.state = "ended";
+    else if (!complete) reading.state = "live";
     reading.failure = undefined;
     onNews();
     if (reading.state === "ended") return;
@@ -43,11 +45,18 @@ export async function followLog(path: string, reading: Reading, onNews: () => vo
       { path: `${path}/log`, query: { offset } },
       AbortSignal.any([visible, enough.signal]),
     );
-    for await (const chunk of chunks) {
-      offset += chunk.length;
-      reading.terminal.write(chunk);
-      onNews();
-      if (offset - from > 2 * MAX_BEHIND_BYTES) return enough.abort();
+    // A quiet log cannot be told from a dead connection, but the stream of changes can.
+    const stopWatching = connection.watch((now) => now === "lost" && enough.abort(disconnection()));
+    try {
+      for await (const chunk of chunks) {
+        offset += chunk.length;
+        reading.terminal.write(chunk);
+        onNews();
+        if (offset - from > 2 * MAX_BEHIND_BYTES) return;
+      }
+    } finally {
+      stopWatching();
+      enough.abort();
     }
   }
 

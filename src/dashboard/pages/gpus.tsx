@@ -1,8 +1,16 @@
-import { useMemo } from "preact/hooks";
+import { useLayoutEffect, useMemo } from "preact/hooks";
 import type { GpuReport, GpuRow } from "../../protocol/planning.ts";
 import { useQuery } from "../data/use-query.ts";
 import { count, money } from "../format.ts";
-import { type Cheapest, cheapest, type Model, modelsOf, perDevice, savingOf } from "../gpu-prices.ts";
+import {
+  type Cheapest,
+  cheapest,
+  cloudOf,
+  type Model,
+  modelsOf,
+  perDevice,
+  savingOf,
+} from "../gpu-prices.ts";
 import { Search, Select } from "../parts/controls.tsx";
 import { NoMatch } from "../parts/filters.tsx";
 import { Facts, Page } from "../parts/page.tsx";
@@ -66,6 +74,7 @@ function Explorer({ all }: { all: GpuRow[] }) {
   const { params } = usePlace();
   const { rows, choices } = useMemo(() => narrow(all, params), [all, params]);
   const gpu = params.get("gpu");
+  useLayoutEffect(() => void scrollTo(0, 0), [gpu]);
   return (
     <>
       <div class="tools">
@@ -78,6 +87,9 @@ function Explorer({ all }: { all: GpuRow[] }) {
             onChoose={(value) => setParams({ [name]: value })}
           />
         ))}
+        {rows.some(({ launchable }) => !launchable) && (
+          <span class="footnote">† Prices only: Aloft cannot launch there yet</span>
+        )}
       </div>
       {rows.length === 0 && <NoMatch noun="machines" />}
       {rows.length > 0 &&
@@ -162,7 +174,7 @@ function Offers({ rows }: { rows: GpuRow[] }) {
     {
       title: "Cloud",
       kind: ["name"],
-      cell: ({ cloud, launchable }) => (launchable ? cloud : `${cloud} †`),
+      cell: cloudOf,
       sortBy: ({ cloud }) => cloud,
     },
     { title: "Region", cell: ({ region }) => region, sortBy: ({ region }) => region },
@@ -207,6 +219,7 @@ function Offers({ rows }: { rows: GpuRow[] }) {
       title: "Spot against on-demand",
       kind: ["fill", "wide"],
       cell: (row) => <Comparison row={row} dearest={dearest} />,
+      sortBy: (row) => perDevice(row, "spot_price") || null,
     },
   ];
   const facts = {
@@ -224,9 +237,6 @@ function Offers({ rows }: { rows: GpuRow[] }) {
         keyOf={(row) => rows.indexOf(row)}
         firstSortedBy="Per GPU"
       />
-      {rows.some(({ launchable }) => !launchable) && (
-        <p class="footnote">† Aloft knows its prices, but cannot launch there yet.</p>
-      )}
     </>
   );
 }

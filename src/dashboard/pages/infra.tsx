@@ -94,6 +94,18 @@ export function InfraPage() {
 }
 
 function Place({ place }: { place: InfraCheck }) {
+  // The server closes `local` to every browser, which says nothing of whether the CLI beside it may use it.
+  if (place.cloud === "local" && !place.enabled) {
+    return (
+      <li>
+        <strong>{place.display_name}</strong>
+        <Status value="SERVER_ONLY" />
+        <div>
+          <Prose text="The server's own machine. Only commands that are run on it can launch there, and `aloft check local` tells them what it has." />
+        </div>
+      </li>
+    );
+  }
   return (
     <li>
       <strong>{place.display_name}</strong>

@@ -54,12 +54,13 @@ export function Attempts({ attempts, tasks }: { attempts: JobAttempt[]; tasks: M
                 </div>
                 <p>
                   {failure && (
-                    <span class="reason" title={failure.detail}>
+                    <span class="reason">
                       <Prose text={failure.message} />{" "}
                     </span>
                   )}
                   <span class="dim">{notes.filter(Boolean).join(" · ")}</span>
                 </p>
+                {failure?.detail && <pre>{failure.detail}</pre>}
               </div>
             </li>
           );

@@ -86,14 +86,21 @@ interface PagerProps {
 
 /** A button with nowhere to go keeps the focus, which a disabled one would lose. */
 export function Pager({ summary, onPrevious, onNext }: PagerProps) {
+  const pager = useRef<HTMLDivElement>(null);
   if (!onPrevious && !onNext) return null;
+
+  function turn(go?: () => void): void {
+    const table = pager.current?.previousElementSibling;
+    if (go && table && table.getBoundingClientRect().top < 0) table.scrollIntoView();
+    go?.();
+  }
   return (
-    <div class="pager">
+    <div class="pager" ref={pager}>
       <span class="dim">{summary}</span>
-      <button type="button" aria-disabled={!onPrevious} onClick={onPrevious}>
+      <button type="button" aria-disabled={!onPrevious} onClick={() => turn(onPrevious)}>
         Previous
       </button>
-      <button type="button" aria-disabled={!onNext} onClick={onNext}>
+      <button type="button" aria-disabled={!onNext} onClick={() => turn(onNext)}>
         Next
       </button>
     </div>
