@@ -2,6 +2,7 @@
 import type { Clock } from "../base/clock.ts";
 import { AloftError, type Failure } from "../protocol/failure.ts";
 import type { Bill } from "../state/bills.ts";
+import { JobStore } from "../state/job-store.ts";
 import type { User } from "../state/records.ts";
 import { costsByUser, dateOf, monthStart } from "./spend.ts";
 import type { Visit } from "./visit.ts";
@@ -48,15 +49,21 @@ export class Budgets {
   }
 }
 
+/** Each kind has request ids of its own. One that is known makes nothing new. */
+const IS_REPEAT = {
+  cluster: async ({ world }: Visit, id: string) => (await world.store.request(id)) !== undefined,
+  job: async ({ database }: Visit, id: string) => (await new JobStore(database).idsOfRequest(id)).length > 0,
+  service: ({ serving }: Visit, id: string, name = "") => serving.versionMadeBy(name, id) !== undefined,
+};
+
+export type Spending = keyof typeof IS_REPEAT;
+
 /** A request that is sent again after it was accepted must not be told that it was refused. */
 export async function assertWithinBudget(
-  { budgets, caller, world, jobs }: Visit,
-  body: unknown,
+  visit: Visit,
+  kind: Spending,
+  { request_id: id, name }: { request_id?: string; name?: string },
 ): Promise<void> {
-  const refusal = await budgets.refusal(caller.user);
-  if (!refusal) return;
-  const id = (body as { request_id?: string } | undefined)?.request_id;
-  const isRepeat =
-    id && ((await world.store.request(id)) || (await jobs.idsOfRequest(id, caller.user)).length > 0);
-  if (!isRepeat) throw new AloftError(refusal);
+  const refusal = await visit.budgets.refusal(visit.caller.user);
+  if (refusal && !(id && (await IS_REPEAT[kind](visit, id, name)))) throw new AloftError(refusal);
 }

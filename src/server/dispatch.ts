@@ -24,7 +24,7 @@ export async function dispatch(route: Route, c: Context<ApiEnv>): Promise<Respon
   const signal = whenClientLeaves(outgoing);
   const body = route.body && checked(route.body, await readJson(incoming, bodyLimitOf(route, visit)));
   c.set("body", body);
-  if (route.spends) await assertWithinBudget(visit, body);
+  if (route.spends) await assertWithinBudget(visit, route.spends, { ...(body as object), ...c.req.param() });
   const result = await route.handle({
     visit,
     params: c.req.param(),

@@ -3,6 +3,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import type * as z from "zod";
 import type { Replies } from "../protocol/replies.ts";
 import type { Role } from "../protocol/roles.ts";
+import type { Spending } from "./budgets.ts";
 import type { Visit } from "./visit.ts";
 
 type ParamNames<Path> = Path extends `${string}:${infer Name}/${infer Rest}`
@@ -45,8 +46,8 @@ export interface Route<
   summary: string;
   /** The least role that may call it. `socket` is for the private socket alone. */
   access: "public" | Role | "socket";
-  /** It leads to new machines, and so is refused once the caller's budget is spent. */
-  spends?: boolean;
+  /** What it gets new machines for, if it does. It then is refused once the caller's budget is spent. */
+  spends?: Spending;
   /** A POST that only reads, or that is one of many parts of a change, stays out of the audit log. */
   isQuiet?: true;
   /** For a `body` that may be larger than the server's usual limit. */

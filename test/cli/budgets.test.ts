@@ -85,6 +85,14 @@ test("a spent budget refuses every way to new machines, and nothing else, until 
     202,
   );
 
+  const known = randomUUID();
+  await call(ada.token, "POST", "/api/clusters/d/down", { request_id: known });
+  for (const [path] of [ways.launchJobs, ways.upService]) {
+    expect(await codeOf(ada, [path, { request_id: known, task }])).toBe("budget_spent");
+  }
+  expect(await codeOf(ada, ["/api/clusters/d/launch", { request_id: known, task }])).not.toBe("budget_spent");
+  expect((await call(ada.token, "GET", "/api/clusters")).body.clusters).toEqual([]);
+
   const hers = laptop(ada.token);
   const refused = await hers.run(["launch", "-y", "true"]);
   expect(refused).toMatchObject({

@@ -69,7 +69,7 @@ export const clusterRoutes = [
     summary: "Say what a launch would do",
     access: "user",
     isQuiet: true,
-    spends: true,
+    spends: "cluster",
     body: previewBody,
     reply: { json: "LaunchPreview" },
     async handle({ visit, params, body }) {
@@ -87,7 +87,7 @@ function requestRoute<Kind extends RequestKind>(kind: Kind) {
     path: `/clusters/:name/${kind as RequestKind}`,
     summary: SUMMARIES[kind],
     access: "user",
-    spends: kind === "launch" || kind === "start",
+    spends: kind === "launch" || kind === "start" ? "cluster" : undefined,
     body: REQUEST_BODIES[kind] as z.ZodType<RequestBodies[Kind]>,
     reply: { json: "AcceptedRequest", status: 202 },
     async handle({ visit, params: { name: clusterName }, body }) {

@@ -116,7 +116,7 @@ function versionRoutes(kind: "up" | "update") {
       summary: `Say what \`serve ${kind}\` would do`,
       access: "user",
       isQuiet: true,
-      spends: true,
+      spends: "service",
       body: previewBody,
       reply: { json: "ServicePreview" },
       handle: ({ visit, params: { name }, body }) =>
@@ -128,7 +128,7 @@ function versionRoutes(kind: "up" | "update") {
       path: `/services/:name/${kind}`,
       summary: SUMMARIES[kind],
       access: "user",
-      spends: true,
+      spends: "service",
       body: BODIES[kind],
       reply: { json: "AcceptedService", status: 202 },
       handle: ({ visit, params: { name }, body, signal }) =>
