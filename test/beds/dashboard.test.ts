@@ -99,6 +99,14 @@ test("a laptop's link opens a browser privately, works once, and is of no use to
   expect(await status()).toBe(200);
   await button(page, "Sign out").click();
   await eventually(status).toBe(401);
+
+  await page.goto((await user.json(["dashboard"])).url);
+  await heading(page, "Clusters");
+  const sessions = async () => (await user.json(["tokens", "list"])).filter(({ kind }) => kind === "session");
+  expect(await sessions()).toHaveLength(1);
+  await user.killServer();
+  await user.ok(["dashboard", "--no-browser"]);
+  expect(await sessions()).toEqual([]);
 });
 
 test("jobs appear and recover live, show names and logs as text, and are cancelled by keyboard", async () => {
@@ -322,6 +330,12 @@ test("20,000 jobs and a log of 300,000 lines keep the page small", async () => {
   await page.getByText("These are the last 5,000 lines").waitFor();
   await eventually(async () => (await logLines(page)).at(-1)).toBe("300000");
   expect(await elements()).toBeLessThan(11_000);
+  const log = page.getByRole("log");
+  const belowTheFold = () => log.evaluate((box) => box.scrollHeight - box.scrollTop - box.clientHeight);
+  await log.press("Home");
+  await eventually(() => log.evaluate((box) => box.scrollTop)).toBe(0);
+  await button(page, "Jump to the end").click();
+  await eventually(belowTheFold).toBeLessThan(2);
   await page.keyboard.type("/) 299999");
   await eventually(() => logLines(page)).toEqual(["299999"]);
 });
