@@ -30,11 +30,17 @@ const COUNTER = `perl -MIO::Socket::INET -e '
   $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:7000", Listen => 5); $| = 1; print "listening\\n";
   while ($client = $server->accept) { local $/; print $client length(<$client>); close $client }'`;
 
-test("logs in, launches, follows, logs in to nodes, copies, forwards, runs a managed job and cleans up", async () => {
+test("logs in, launches, follows, logs in to nodes, copies, forwards, runs a managed job and services, and cleans up", async () => {
   const [head, worker] = await hosts(2);
   // The server's own setting, as a remote caller's folder means nothing to it. With none, it would download prices.
   const config = `catalog: {dir: ${process.env.ALOFT_CATALOG_DIR}}\n`;
-  const { server, url, user: addUser, adminToken } = await team(labUser([head, worker], { config }));
+  const settings = "public_url: https://aloft.test\nallowed_service_hosts: [0.0.0.0]\n";
+  const {
+    server,
+    url,
+    user: addUser,
+    adminToken,
+  } = await team(labUser([head, worker], { config }), { settings });
   const [ann, bob] = [await addUser("ann"), await addUser("bob")];
   const proxy = await nginx(url, { idleSeconds: 1 });
   const network = await wire(proxy.port);
@@ -130,6 +136,19 @@ test("logs in, launches, follows, logs in to nodes, copies, forwards, runs a man
   ]);
   expect(jobLines(managed.stdout)).toEqual(["hello"]);
   await laptop.ok(["jobs", "logs", "1", "--sync-down"]);
+
+  // A service's endpoint is named as the laptop would reach it, or comes with a word that it cannot.
+  const serve = async (name, host) => {
+    const text = `service: {readiness_probe: /, replicas: 1, load_balancer: {host: ${host}}}
+resources: {infra: ssh/lab, ports: 8080}
+run: sleep 600`;
+    writeFileSync(join(laptop.project, "service.yaml"), text);
+    return laptop.ok(["serve", "up", "-y", "-n", name, "service.yaml"]);
+  };
+  expect((await serve("inner", "127.0.0.1")).stderr).toContain("out of your reach");
+  expect((await serve("outer", "0.0.0.0")).stdout).toMatch(/Endpoint URL: http:\/\/aloft\.test:\d+/);
+  await laptop.ok(["serve", "logs", "outer", "--load-balancer", "--no-follow"]);
+  await laptop.ok(["serve", "down", "-y", "--all"]);
 
   const reads = [
     ["check"],

@@ -41,7 +41,9 @@ test("a login is checked, kept private, used from then on, and forgotten", async
   const wrong = await laptop.run([...LOGIN, "-o", "json"], { input: "aloft_wrong\n" });
   expect(JSON.parse(wrong.stdout).error.code).toBe("unauthenticated");
   expect((await laptop.run([...LOGIN, "-t", "sky_abc"])).stderr).toContain("SkyPilot's");
-  expect((await laptop.run(LOGIN)).stderr).toContain("ALOFT_TOKEN");
+  // With no token to send, this contacts nobody.
+  const inTheClear = await laptop.run(["api", "login", "-e", "http://aloft.test"]);
+  expect(inTheClear.stderr).toMatch(/is plain HTTP[\s\S]*ALOFT_TOKEN/);
   expect(existsSync(file)).toBe(false);
 
   const shown = await typeToken(laptop, [...LOGIN, "--relogin", "--no-browser"], ann.token);
