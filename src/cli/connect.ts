@@ -1,10 +1,8 @@
 import { aloftHome } from "../base/home.ts";
 import { Aloft } from "../client/aloft.ts";
 import { findLogin, type Login } from "../client/login.ts";
-import { serverFile, startOwnServer } from "../client/own-server.ts";
+import { startOwnServer } from "../client/own-server.ts";
 import type { Failure } from "../protocol/failure.ts";
-
-export { serverFile };
 
 /** A client of the server that the user has logged in to, or else of this home's own. */
 export function connect(home = aloftHome(), endpoint?: string): Aloft {

@@ -5,9 +5,9 @@ import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { ignore } from "../../base/async.ts";
 import { aloftHome } from "../../base/home.ts";
+import { serverFile } from "../../client/own-server.ts";
 import { AloftError, type Failure, failure } from "../../protocol/failure.ts";
 import { type DatabaseMove, MOVE_DATABASE, NO_DATABASE_URL } from "../../protocol/replicas.ts";
-import { serverFile } from "../connect.ts";
 import { EXIT } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
 

@@ -2,6 +2,7 @@
 import { statSync } from "node:fs";
 import { aloftHome, homeLayout } from "../../base/home.ts";
 import { stopLocalServer } from "../../client/local-server.ts";
+import { serverFile } from "../../client/own-server.ts";
 import {
   type Deployment,
   MUST_LISTEN,
@@ -10,7 +11,7 @@ import {
   writeDeployment,
 } from "../../protocol/deployment.ts";
 import { AloftError, failure } from "../../protocol/failure.ts";
-import { connectLocal, serverFile } from "../connect.ts";
+import { connectLocal } from "../connect.ts";
 import { EXIT } from "../exit-codes.ts";
 import { runInForeground } from "../foreground.ts";
 import type { Ui } from "../output/ui.ts";
