@@ -245,6 +245,7 @@ test("under a proxy's path, a viewer sees every page and no button, and an admin
 
   await go(page, "gpus");
   await row(page, "H100").getByText("$6.88").waitFor();
+  await page.getByText("The prices of 5 places are missing").waitFor();
   await inspect(page, "gpus");
   await page.getByRole("link", { name: "L4" }).click();
   const regions = () => page.locator("tbody td:nth-child(2)").allTextContents();

@@ -1,4 +1,6 @@
 import { useLayoutEffect, useMemo } from "preact/hooks";
+import { plural } from "../../base/words.ts";
+import { type Failure, summarize } from "../../protocol/failure.ts";
 import type { GpuReport, GpuRow } from "../../protocol/planning.ts";
 import { useQuery } from "../data/use-query.ts";
 import { count, money } from "../format.ts";
@@ -14,7 +16,7 @@ import {
 import { Search, Select } from "../parts/controls.tsx";
 import { NoMatch } from "../parts/filters.tsx";
 import { Facts, Page } from "../parts/page.tsx";
-import { Empty, FailureNotice, Loaded, Prose } from "../parts/states.tsx";
+import { Empty, Loaded, Prose } from "../parts/states.tsx";
 import { type Column, Table } from "../parts/table.tsx";
 import { href, setParams, usePlace } from "../router.ts";
 
@@ -31,19 +33,17 @@ export function GpusPage() {
   return (
     <Page
       title="GPU prices"
-      tools={<Search label="Search GPUs, regions, types" value={search} onSearch={(q) => setParams({ q })} />}
+      tools={<Search label="Search prices" value={search} onSearch={(q) => setParams({ q })} />}
     >
       <Loaded query={query} what="the prices">
         {({ gpus, failures, notes }) => (
           <>
+            <Gaps failures={failures} isOpen={gpus.length === 0} />
             {gpus.length > 0 ? (
               <Explorer all={gpus} />
             ) : (
               <Empty title="No prices could be had" command="aloft gpus list" />
             )}
-            {failures.map((failure) => (
-              <FailureNotice key={failure.message} failure={failure} tone="warn" />
-            ))}
             <p class="footnote">
               <Prose
                 text={["List prices in US dollars an hour. They do not say what is in stock.", ...notes].join(
@@ -55,6 +55,20 @@ export function GpusPage() {
         )}
       </Loaded>
     </Page>
+  );
+}
+
+function Gaps({ failures, isOpen }: { failures: Failure[]; isOpen: boolean }) {
+  if (failures.length === 0) return null;
+  return (
+    <details class="notice warn" open={isOpen}>
+      <summary>The prices of {plural(failures.length, "place")} are missing</summary>
+      {failures.map((failure) => (
+        <p key={failure.message}>
+          <Prose text={`${summarize(failure)} ${failure.next ?? ""}`} />
+        </p>
+      ))}
+    </details>
   );
 }
 

@@ -23,6 +23,7 @@ test.each([
   ["task/a.ts", 'await import("../config/b.ts");', "imports point down only"],
   ["planner/a.ts", 'import { b } from "../state/b.ts";', "imports point down only"],
   ["cli/a.ts", 'import { b } from "../state/b.ts";', "clients use the API"],
+  ["dashboard/a.tsx", 'import { b } from "../task/b.ts";', "the dashboard uses the API"],
   ["clusters/a.ts", 'import { b } from "../providers/ssh/b.ts";', "only the registry names a provider"],
   ["stray/a.ts", 'import { b } from "../base/b.ts";', "a folder that is in no layer"],
 ])("%s may not have %j", (file, text, reason) => {
