@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { once } from "node:events";
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { get } from "node:http";
 import { join } from "node:path";
@@ -6,6 +7,7 @@ import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
 import { homeLayout } from "../../src/base/home.ts";
 import { lockHolder } from "../../src/base/lock.ts";
+import { openWebSocket } from "../../src/base/websocket-stream.ts";
 import { bed } from "../support/database.ts";
 import { gate, jobLines, journal } from "../support/gates.ts";
 import { installation, isRunning } from "../support/installation.ts";
@@ -166,8 +168,12 @@ test("a standby passes on calls, streams and tunnels as whose they are, and take
   // So long that only a handing over can end it.
   setLease(user, 3600);
   const [standby, holder] = [replica(user), replica(user, "b")];
-  await holder.start();
-  const { url, call, ok, adminToken, laptop } = await team(user);
+  const apart = {
+    ALOFT_DATABASE_URL: user.env.ALOFT_DATABASE_URL.replace(`:${PASSWORD}`, ""),
+    PGPASSWORD: PASSWORD,
+  };
+  await user.ok(["api", "start"], { env: { ...holder.env, ...apart } });
+  const { url, call, adminToken, user: addUser } = await team(user);
   expect((await call(null, "GET", "/api/health")).body).toMatchObject({
     status: "healthy",
     replica: { role: "standby" },
@@ -182,23 +188,30 @@ test("a standby passes on calls, streams and tunnels as whose they are, and take
 
   const echo = await echoService();
   const message = randomBytes(3e6);
-  for (const client of [user, laptop(adminToken)]) {
-    const { command, ports } = await startForwarding(client, "c", `:${echo.port}`);
-    const answer = await exchange(ports[0], message).catch(() => Buffer.alloc(0));
-    expect(answer.equals(message), `${client === user} ${command.stderr}`).toBe(true);
-    command.child.kill("SIGINT");
-    await command.ended;
-  }
+  const { ports } = await startForwarding(user, "c", `:${echo.port}`);
+  expect((await exchange(ports[0], message)).equals(message)).toBe(true);
+
+  const ann = await addUser("ann", "admin");
+  const open = (path) =>
+    openWebSocket(url.replace("http", "ws") + path, { headers: { authorization: `Bearer ${ann.token}` } });
+  const { refusal } = await open(`/api/clusters/c/nodes/0/ports/${echo.port}`);
+  expect([refusal.statusCode, await text(refusal)]).toEqual([403, expect.stringContaining("forbidden")]);
+  const { stream } = await open(`/api/uploads/${"a".repeat(24)}-${"b".repeat(24)}`);
+  const cut = once(stream.resume(), "error");
+  await user.ok(["tokens", "revoke", ann.tokenId]);
+  await cut;
 
   const posing = { "x-aloft-arrival": JSON.stringify({ isRemote: false, address: "socket" }) };
   expect((await fetch(`${url}/api/clusters`, { headers: posing })).status).toBe(401);
   expect((await call(adminToken, "GET", "/api/holdings")).status).toBe(403);
-  await ok(adminToken, "POST", "/api/users", { name: "ann", role: "user" });
   expect(await user.json(["audit"])).toContainEqual(expect.objectContaining({ address: "127.0.0.1" }));
 
   await holder.stop();
   expect((await call(adminToken, "GET", "/api/clusters")).text).toContain('"name":"c"');
   expect(await standby.role()).toBe("active");
+  expect((await user.ok(["launch", "-y", "-c", "d", "--infra", "local", "env"])).stdout).not.toContain(
+    PASSWORD,
+  );
 });
 
 test("a service's balancer moves to the new holder, on the same port", async () => {
