@@ -132,6 +132,6 @@ function unreachable(address: DatabaseAddress, error: unknown): AloftError {
   return failure("unreachable", `The database at ${address.label} does not answer.`, {
     code: DATABASE_UNREACHABLE,
     detail: errorMessage(error) || errorCode(error),
-    next: "Check that PostgreSQL is running and can be reached from this machine.",
+    next: "Check that it is running and can be reached from here, and the TLS settings in its URL.",
   });
 }
