@@ -318,6 +318,7 @@ test("names, patterns, --all and request ids reach only the caller's own things"
   );
   expect(await codeOf(second, "/jobs/cancel", { all: true, all_users: true })).toBe("forbidden");
   expect((await second.post("/jobs/cancel", { name: "same" })).cancelled).toEqual([4]);
+  await until(async () => (await second.get("/jobs/4/why")).status === "CANCELLED");
   expect((await admin.post("/jobs/cancel", { all: true })).cancelled).toEqual([]);
   expect((await server.json(["jobs", "cancel", "-uy"])).cancelled).toEqual([1, 2, 3]);
   await until(async () => (await vic.get("/jobs")).tasks.every((task) => task.schedule_state === "DONE"));
