@@ -1,7 +1,7 @@
 // Following a managed job. The job is the server's, so leaving never harms it.
 
 import { ignore } from "../base/async.ts";
-import type { Aloft } from "../client/aloft.ts";
+import type { Client } from "../client/client.ts";
 import type { TimelineEvent } from "../protocol/api.ts";
 import { failure } from "../protocol/failure.ts";
 import { isFinal, type JobExplanation, type ManagedTask } from "../protocol/managed-jobs.ts";
@@ -23,7 +23,7 @@ export function managedJobHints(id: number): Record<string, string> {
 }
 
 /** By its id or name, or else the latest. */
-export async function findJob(aloft: Aloft, word: string | undefined, name: string | undefined) {
+export async function findJob(aloft: Client, word: string | undefined, name: string | undefined) {
   if (word !== undefined && name !== undefined) throw usageError("Give a job's id or --name, not both.");
   if (name === undefined)
     return aloft.jobs.why(word === undefined ? "latest" : (parseJobIds([word], "jobs queue")[0] ?? 0));
@@ -35,7 +35,7 @@ export async function findJob(aloft: Aloft, word: string | undefined, name: stri
   });
 }
 
-export async function* eventsOf(aloft: Aloft, id: number, after: number, signal?: AbortSignal) {
+export async function* eventsOf(aloft: Client, id: number, after: number, signal?: AbortSignal) {
   for (;;) {
     const { events, status } = await aloft.jobs.why(id, { after, wait: true, signal });
     yield* events;
@@ -54,7 +54,7 @@ interface Attachment {
 }
 
 /** Copies the job's log out and tells how it ended. Gives undefined if the reader left first. */
-export function attachToJob(ui: Ui, aloft: Aloft, job: JobExplanation, attachment: Attachment) {
+export function attachToJob(ui: Ui, aloft: Client, job: JobExplanation, attachment: Attachment) {
   const { job_id: id } = job;
   return detachable(ui, "Detached. The job is not affected.", managedJobHints(id), async () => {
     const ended = new AbortController();
@@ -77,7 +77,7 @@ export function attachToJob(ui: Ui, aloft: Aloft, job: JobExplanation, attachmen
 }
 
 /** False if the reader has left. */
-async function copyLog(ui: Ui, aloft: Aloft, id: number, task: number, { follow, tail }: Attachment) {
+async function copyLog(ui: Ui, aloft: Client, id: number, task: number, { follow, tail }: Attachment) {
   const onStart = ({ start }: { start: number }) => {
     if (start > 0) ui.say(`Showing the last ${tail} lines. --tail 0 shows them all.`);
   };

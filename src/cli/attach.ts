@@ -1,5 +1,5 @@
 // Following what the server does. The work is the server's, so leaving never harms it.
-import type { Aloft } from "../client/aloft.ts";
+import type { Client } from "../client/client.ts";
 import type { LogOptions } from "../client/follow-log.ts";
 import type { Job, RequestInfo, TimelineEvent } from "../protocol/api.ts";
 import type { Failure } from "../protocol/failure.ts";
@@ -60,7 +60,7 @@ interface Following {
 /** Shows a request's progress to its end. Its job and its failure are for the caller to show. */
 export async function followRequest(
   ui: Ui,
-  aloft: Aloft,
+  aloft: Client,
   id: string,
   { prefix = "", intercept }: Following = {},
 ): Promise<RequestInfo> {
@@ -90,7 +90,7 @@ export function failureOf(request: RequestInfo): Failure | null {
 /** Copies a job's log out and tells how the job ended. Gives undefined if the reader left first. */
 export function followJob(
   ui: Ui,
-  aloft: Aloft,
+  aloft: Client,
   cluster: string,
   jobId: number | "latest",
   options: LogOptions = {},

@@ -2,7 +2,7 @@
 
 import { ifExists } from "../base/errors.ts";
 import { plural } from "../base/words.ts";
-import type { Aloft } from "../client/aloft.ts";
+import type { Client } from "../client/client.ts";
 import { collectConfig } from "../config/collect.ts";
 import type { Cluster, RequestBodies, RequestInfo, RequestKind, TimelineEvent } from "../protocol/api.ts";
 import { AloftError, type Failure, summarize, toFailure } from "../protocol/failure.ts";
@@ -103,7 +103,7 @@ export async function changeClusters<Kind extends RequestKind>(
 /** `missing` holds the names whose absence is an error. */
 async function select<Kind extends RequestKind>(
   ui: Ui,
-  aloft: Aloft,
+  aloft: Client,
   patterns: string[],
   flags: ChangeFlags,
   { kind, reasonToSkip }: Change<Kind>,

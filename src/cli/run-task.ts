@@ -1,5 +1,5 @@
 // What `launch` and `exec` share once the server has accepted them.
-import type { Aloft } from "../client/aloft.ts";
+import type { Client } from "../client/client.ts";
 import type { AcceptedRequest, Job } from "../protocol/api.ts";
 import { AloftError } from "../protocol/failure.ts";
 import {
@@ -23,7 +23,7 @@ export interface RunFlags {
 /** `clusterHints` are shown once the cluster is there, whatever becomes of the job. */
 export async function runTask(
   ui: Ui,
-  aloft: Aloft,
+  aloft: Client,
   accepted: AcceptedRequest,
   flags: RunFlags,
   clusterHints?: () => Promise<Record<string, string>>,

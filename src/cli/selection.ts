@@ -1,5 +1,5 @@
 // Finding the clusters and jobs that a command names.
-import type { Aloft } from "../client/aloft.ts";
+import type { Client } from "../client/client.ts";
 import type { Cluster, StatusReport } from "../protocol/api.ts";
 import { AloftError, type Failure } from "../protocol/failure.ts";
 import { usageError } from "./exit-codes.ts";
@@ -18,7 +18,7 @@ export function noMatch(name: string): string {
 /** No names means all of the user's clusters. */
 export async function findClusters(
   ui: Ui,
-  aloft: Aloft,
+  aloft: Client,
   names: string[],
   { allUsers }: { allUsers?: boolean } = {},
 ): Promise<StatusReport> {
@@ -29,7 +29,7 @@ export async function findClusters(
   return report;
 }
 
-export async function findUpCluster(ui: Ui, aloft: Aloft, name: string): Promise<Cluster> {
+export async function findUpCluster(ui: Ui, aloft: Client, name: string): Promise<Cluster> {
   const [cluster, another] = (await findClusters(ui, aloft, [name])).clusters;
   if (!cluster) throw new AloftError(clusterNotFound(name));
   if (another) throw usageError(`${name} matches several clusters.`, "Name one of them.");

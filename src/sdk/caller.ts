@@ -1,5 +1,5 @@
 import { StringDecoder } from "node:string_decoder";
-import { Aloft as Client } from "../client/aloft.ts";
+import { Client } from "../client/client.ts";
 import type { Connection } from "../client/connection.ts";
 import { AloftError, toFailure } from "../protocol/failure.ts";
 import type { CallOptions, ChangeOptions } from "./types.ts";

@@ -1,5 +1,5 @@
 import { ifExists } from "../base/errors.ts";
-import type { Aloft as Client } from "../client/aloft.ts";
+import type { Client } from "../client/client.ts";
 import { collectConfig } from "../config/collect.ts";
 import type { Job, RequestBodies, RequestKind } from "../protocol/api.ts";
 import { AloftError, failure, isFailure } from "../protocol/failure.ts";

@@ -1,4 +1,4 @@
-import type { Aloft as Client } from "../client/aloft.ts";
+import type { Client } from "../client/client.ts";
 import { isFinal, type JobExplanation } from "../protocol/managed-jobs.ts";
 import { type Caller, warn } from "./caller.ts";
 import { taskBody } from "./task-body.ts";

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import axe from "axe-core";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { homeLayout } from "../../src/base/home.ts";
-import { Aloft } from "../../src/client/aloft.ts";
+import { Client } from "../../src/client/client.ts";
 import { writeBill } from "../../src/state/bills.ts";
 import { openDatabase } from "../../src/state/database.ts";
 import { launchChromium } from "../support/chromium.mjs";
@@ -55,7 +55,7 @@ export const focused = (page) => page.evaluate(() => document.activeElement.text
 
 /** Managed jobs on `local`, through the private socket. */
 export function jobsOn(user) {
-  const { connection } = new Aloft({ home: user.home });
+  const { connection } = new Client({ home: user.home });
   const get = (path, query) => connection.json({ method: "GET", path: `/api${path}`, query });
   const when = (id, condition) =>
     until(async () => {

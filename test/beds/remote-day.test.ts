@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { Aloft } from "../../src/client/aloft.ts";
+import { Client } from "../../src/client/client.ts";
 import { jobLines } from "../support/gates.ts";
 import { installation } from "../support/installation.ts";
 import { startForwarding } from "../support/port-forward.ts";
@@ -97,7 +97,7 @@ test("logs in, launches, follows, logs in to nodes, copies, forwards, runs a man
 
   const clientOf = (token, base = "aloft") => {
     const ca = readFileSync(proxy.caFile, "utf8");
-    return new Aloft({
+    return new Client({
       home: laptop.home,
       login: { endpoint: `https://127.0.0.1:${proxy.port}/${base}`, token, ca },
     });

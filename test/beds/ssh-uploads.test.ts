@@ -5,7 +5,7 @@ import { get } from "node:https";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { expect, test } from "vitest";
-import { Aloft } from "../../src/client/aloft.ts";
+import { Client } from "../../src/client/client.ts";
 import { withUploads } from "../../src/client/uploads.ts";
 import { writeCertificate } from "../support/certificate.ts";
 import { scratch, writeFiles } from "../support/scratch.ts";
@@ -54,7 +54,7 @@ test("launch, exec and a git workdir get the user's files, and then only their c
 
   // Between an upload and its use come another upload of that folder, and a restart.
   writeFiles(ann.project, { word: "two\n" });
-  const aloft = new Aloft({ home: ann.home, login: { endpoint: url, token } });
+  const aloft = new Client({ home: ann.home, login: { endpoint: url, token } });
   const exec = { task: { command: "cat word", overrides: { workdir: "." }, cwd: ann.project } };
   const early = await withUploads(aloft.connection, "exec", exec, async (body) => ({ body, warnings: [] }));
   writeFiles(ann.project, { word: "three\n" });

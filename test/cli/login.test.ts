@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import { expect, onTestFinished, test } from "vitest";
 import { quoteAll } from "../../src/base/shell.ts";
-import { Aloft } from "../../src/client/aloft.ts";
+import { Client } from "../../src/client/client.ts";
 import { CLI, installation } from "../support/installation.ts";
 import { team } from "../support/team.ts";
 import { until } from "../support/until.ts";
@@ -67,9 +67,9 @@ test("a login is checked, kept private, used from then on, and forgotten", async
 
   // Not even an admin gets into the server's own machine, and a plain request is told what it lacks.
   await server.ok(["launch", "-y", "-d", "--infra", "local", "-c", "own", "true"]);
-  const admin = new Aloft({ home: laptop.home, login: { endpoint: url, token: adminToken } });
+  const admin = new Client({ home: laptop.home, login: { endpoint: url, token: adminToken } });
   await expect(admin.sshTunnel("own", 0)).rejects.toMatchObject({ failure: { code: "forbidden" } });
-  const nobody = new Aloft({ home: laptop.home, login: { endpoint: url } });
+  const nobody = new Client({ home: laptop.home, login: { endpoint: url } });
   await expect(nobody.portTunnel("own", 22)).rejects.toMatchObject({ failure: { code: "unauthenticated" } });
   const headers = { authorization: `Bearer ${ann.token}`, "aloft-api-version": "0" };
   expect((await (await fetch(`${url}/api/info`, { headers })).json()).error.code).toBe("api_version");

@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { expect, test } from "vitest";
-import { Aloft } from "../../src/client/aloft.ts";
+import { Client } from "../../src/client/client.ts";
 import { installation } from "../support/installation.ts";
 import { startForwarding } from "../support/port-forward.ts";
 import { until } from "../support/until.ts";
@@ -144,7 +144,7 @@ test("refuses what it cannot forward", async () => {
 test("the SDK forwards until it is closed, and gives single connections", async () => {
   const user = await withCluster();
   const echo = await echoService();
-  const aloft = new Aloft({ home: user.home });
+  const aloft = new Client({ home: user.home });
   const forward = await aloft.portForward("c", [{ local: 0, remote: echo.port }]);
   const open = dial(forward.ports[0].local);
   open.write("ping");

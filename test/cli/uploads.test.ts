@@ -5,7 +5,7 @@ import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { stringify } from "yaml";
-import { Aloft } from "../../src/client/aloft.ts";
+import { Client } from "../../src/client/client.ts";
 import { withUploads } from "../../src/client/uploads.ts";
 import { writeCertificate } from "../support/certificate.ts";
 import { scratch, writeFiles } from "../support/scratch.ts";
@@ -72,7 +72,7 @@ test("an upload is its user's alone, is bounded, and leaves out what must stay a
   const [ann, bob, eve] = [await user("ann"), await user("bob"), await user("eve", "viewer")];
   const project = scratch({ ".aloft/login": "token", ".gitignore": "*.log", "a.log": "", "main.py": "" });
   const home = join(project, ".aloft");
-  const client = ({ token }) => new Aloft({ home, login: { endpoint: url, token } });
+  const client = ({ token }) => new Client({ home, login: { endpoint: url, token } });
   const prepare = (who, fields, purpose = "launch") => {
     const body = { task: taskOf(fields, project), git: { token: "git-secret" } };
     return withUploads(client(who).connection, purpose, body, async (sent) => ({ sent, warnings: [] }));
@@ -127,7 +127,7 @@ test("a client whose connection is cut goes on by itself, tells its progress, an
   await new Promise((resolve) => proxy.listen(0, "127.0.0.1", resolve));
   onTestFinished(() => void proxy.close());
   const login = { endpoint: `http://127.0.0.1:${proxy.address().port}`, token };
-  const { connection } = new Aloft({ home: scratch(), login });
+  const { connection } = new Client({ home: scratch(), login });
   const body = { task: taskOf({ workdir: "." }, project) };
   const upload = (options) =>
     withUploads(connection, "exec", body, async (sent) => ({ sent, warnings: [] }), options);

@@ -4,7 +4,7 @@ import { setTimeout } from "node:timers/promises";
 import { expect, onTestFinished } from "vitest";
 import { ifExists } from "../../src/base/errors.ts";
 import { lockHolder } from "../../src/base/lock.ts";
-import { Aloft } from "../../src/client/aloft.ts";
+import { Client } from "../../src/client/client.ts";
 import { installation, isRunning, ROOT } from "./installation.ts";
 import { until } from "./until.ts";
 
@@ -14,7 +14,7 @@ const PROBE = { path: "/health", endpoint_probe_interval_seconds: 0.2, initial_d
 export function serviceUser() {
   const replica = readFileSync(join(ROOT, "test/support/service-replica.mjs"), "utf8");
   const user = installation({ files: { "app/replica.mjs": replica } });
-  const client = new Aloft({ home: user.home });
+  const client = new Client({ home: user.home });
   const folder = (...path) => ifExists(() => readdirSync(join(user.home, ...path))) ?? [];
   let gates = 0;
 

@@ -25,15 +25,15 @@ export async function complete(ui: Ui, words: string[], _flags: unknown, command
 
 /** A tab never starts a server, and never waits long for one. */
 async function clusterNames(): Promise<string[]> {
-  const [{ Aloft }, { findLogin }] = await Promise.all([
-    import("../../client/aloft.ts"),
+  const [{ Client }, { findLogin }] = await Promise.all([
+    import("../../client/client.ts"),
     import("../../client/login.ts"),
   ]);
   const home = aloftHome();
   const login = findLogin(home);
   const remembered = () =>
     login ? headsIn(homeLayout(home).teamSsh, teamNodeAlias) : headsIn(homeLayout(home).ssh, nodeAlias);
-  const names = new Aloft({ home, login, patienceMs: 0 })
+  const names = new Client({ home, login, patienceMs: 0 })
     .status()
     .then(({ clusters }) => clusters.map(({ name }) => name))
     .catch(remembered);

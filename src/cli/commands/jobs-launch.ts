@@ -1,6 +1,6 @@
 import { aloftHome } from "../../base/home.ts";
 import { plural } from "../../base/words.ts";
-import type { Aloft } from "../../client/aloft.ts";
+import type { Client } from "../../client/client.ts";
 import { readDeployment } from "../../protocol/deployment.ts";
 import { AloftError } from "../../protocol/failure.ts";
 import { type AcceptedJobs, type JobPreview, MAX_ARRAY_SIZE } from "../../protocol/managed-jobs.ts";
@@ -79,7 +79,7 @@ function checkFlags(
   }
 }
 
-function dependsOnThisMachine(aloft: Aloft, { tasks }: JobPreview): boolean {
+function dependsOnThisMachine(aloft: Client, { tasks }: JobPreview): boolean {
   const isPaid = tasks.some(({ candidates: [best] }) => best !== undefined && best.hourly_cost > 0);
   return isPaid && !aloft.connection.isRemote && !readDeployment(aloftHome())?.bound;
 }
@@ -90,7 +90,7 @@ function questionFor({ name, tasks }: JobPreview, { numJobs = 1 }: LaunchFlags):
   return `Launching ${plural(numJobs, "managed job")} named ${name}${price ? `, each at ${price}` : ""}.`;
 }
 
-async function report(ui: Ui, aloft: Aloft, { job_ids: ids, warnings }: AcceptedJobs, flags: RunFlags) {
+async function report(ui: Ui, aloft: Client, { job_ids: ids, warnings }: AcceptedJobs, flags: RunFlags) {
   ui.warn(warnings);
   const [id = 0] = ids;
   ui.print(ids.length > 1 ? `Jobs submitted with IDs: ${ids.join(",")}` : `Managed Job ID: ${id}`);

@@ -2,7 +2,7 @@ import { createWriteStream, mkdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
-import type { Aloft } from "../../client/aloft.ts";
+import type { Client } from "../../client/client.ts";
 import { failure } from "../../protocol/failure.ts";
 import { isFinal, type JobExplanation, type ManagedTask } from "../../protocol/managed-jobs.ts";
 import { attachToJob, eventsOf, findJob } from "../attach-job.ts";
@@ -59,7 +59,7 @@ function findTask({ job_id: id, tasks }: JobExplanation, word: string): ManagedT
 
 async function showTimeline(
   ui: Ui,
-  aloft: Aloft,
+  aloft: Client,
   job: JobExplanation,
   { follow = true, tail = 0 }: LogsFlags,
 ) {
@@ -75,7 +75,7 @@ async function showTimeline(
   return EXIT.success;
 }
 
-async function syncDown(ui: Ui, aloft: Aloft, job: JobExplanation, tasks: ManagedTask[]): Promise<number> {
+async function syncDown(ui: Ui, aloft: Client, job: JobExplanation, tasks: ManagedTask[]): Promise<number> {
   const safe = (name: string) => name.replace(/[^\p{L}\p{N}._-]/gu, "_").slice(0, 80);
   const folder = join(homedir(), "sky_logs", "managed_jobs", safe(`${job.job_id}-${job.name}`));
   mkdirSync(folder, { recursive: true });

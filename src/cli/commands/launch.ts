@@ -1,5 +1,5 @@
 import { userInfo } from "node:os";
-import type { Aloft } from "../../client/aloft.ts";
+import type { Client } from "../../client/client.ts";
 import type { LaunchPreview, PreviewBody } from "../../protocol/api.ts";
 import { checkClusterName } from "../../task/names.ts";
 import { connect, foreignServerWarnings } from "../connect.ts";
@@ -55,7 +55,7 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
   return runTask(ui, aloft, accepted, flags, () => clusterHints(ui, aloft, name));
 }
 
-async function clusterHints(ui: Ui, aloft: Aloft, name: string): Promise<Record<string, string>> {
+async function clusterHints(ui: Ui, aloft: Client, name: string): Promise<Record<string, string>> {
   const { clusters } = await findClusters(ui, aloft, [name]);
   return {
     "Run another job": `aloft exec ${name} COMMAND`,
@@ -66,7 +66,7 @@ async function clusterHints(ui: Ui, aloft: Aloft, name: string): Promise<Record<
 }
 
 /** A name that Aloft makes up is never that of an existing cluster. */
-async function previewUnder(aloft: Aloft, givenName: string | undefined, body: PreviewBody) {
+async function previewUnder(aloft: Client, givenName: string | undefined, body: PreviewBody) {
   for (;;) {
     const name = givenName ?? madeUpName();
     const preview = await aloft.previewLaunch(name, body);

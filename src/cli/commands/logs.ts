@@ -1,4 +1,4 @@
-import type { Aloft } from "../../client/aloft.ts";
+import type { Client } from "../../client/client.ts";
 import { isJobFinished } from "../../protocol/statuses.ts";
 import { followJob } from "../attach.ts";
 import { connect } from "../connect.ts";
@@ -69,13 +69,13 @@ function readArguments(args: string[], flags: LogsFlags) {
 
 const lastOf = <T>(items: T[], count = 0) => (count > 0 ? items.slice(-count) : items);
 
-async function showProvisioning(ui: Ui, aloft: Aloft, cluster: string, tail?: number): Promise<number> {
+async function showProvisioning(ui: Ui, aloft: Client, cluster: string, tail?: number): Promise<number> {
   const events = lastOf((await aloft.why(cluster)).events, tail);
   ui.report(events, () => events.map(timelineLine));
   return EXIT.success;
 }
 
-async function showHookLog(ui: Ui, aloft: Aloft, cluster: string, event?: string, tail?: number) {
+async function showHookLog(ui: Ui, aloft: Client, cluster: string, event?: string, tail?: number) {
   const log = await aloft.hookLog(cluster, { event: event?.toLowerCase() });
   const text = lastOf(log.text.split(/(?<=\n)/), tail).join("");
   if (ui.wantsJson) ui.printJson({ ...log, text });

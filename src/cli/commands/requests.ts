@@ -2,7 +2,7 @@
 
 import { allToEnd } from "../../base/async.ts";
 import { plural } from "../../base/words.ts";
-import type { Aloft } from "../../client/aloft.ts";
+import type { Client } from "../../client/client.ts";
 import type { RequestInfo, TimelineEvent } from "../../protocol/api.ts";
 import { detachable, failureOf, jobHints, requestHints } from "../attach.ts";
 import { connect } from "../connect.ts";
@@ -86,7 +86,7 @@ export async function logs(ui: Ui, [id]: string[], { serverLogs, tail = 0, follo
 }
 
 async function readEvents(
-  aloft: Aloft,
+  aloft: Client,
   id: string,
   follow: boolean,
   onEvent: (event: TimelineEvent) => void,

@@ -3,7 +3,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { setTimeout } from "node:timers/promises";
-import type { Aloft } from "../../client/aloft.ts";
+import type { Client } from "../../client/client.ts";
 import { AloftError, failure, isFailure, summarize } from "../../protocol/failure.ts";
 import type { ReplicaInfo } from "../../protocol/services.ts";
 import { connect } from "../connect.ts";
@@ -21,7 +21,7 @@ interface LogsFlags {
 }
 
 interface Reading {
-  aloft: Aloft;
+  aloft: Client;
   ui: Ui;
   name: string;
   follow: boolean;

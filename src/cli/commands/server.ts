@@ -1,7 +1,7 @@
 // api info.
 import { BUILD } from "../../base/build.ts";
 import { aloftHome, homeLayout } from "../../base/home.ts";
-import { Aloft } from "../../client/aloft.ts";
+import { Client } from "../../client/client.ts";
 import { findLogin, type Login } from "../../client/login.ts";
 import type { ServerInfo } from "../../protocol/api.ts";
 import { AloftError, isFailure } from "../../protocol/failure.ts";
@@ -36,7 +36,7 @@ export async function info(ui: Ui): Promise<number> {
 async function remoteInfo(ui: Ui, login: Login): Promise<number> {
   const url = `URL:    ${login.endpoint} (${process.env.ALOFT_ENDPOINT ? "from ALOFT_ENDPOINT" : "saved by `aloft api login`"})`;
   try {
-    const server = await new Aloft({ home: aloftHome(), login, patienceMs: 0 }).info();
+    const server = await new Client({ home: aloftHome(), login, patienceMs: 0 }).info();
     ui.report(describeRemote(login, server), () => [
       CLIENT_LINE,
       `Server: version ${server.version}, commit ${server.commit}, ${server.status}`,

@@ -3,7 +3,7 @@ import { isatty } from "node:tty";
 import { errorCode } from "../../base/errors.ts";
 import { aloftHome, homeLayout } from "../../base/home.ts";
 import { plural } from "../../base/words.ts";
-import type { Aloft } from "../../client/aloft.ts";
+import type { Client } from "../../client/client.ts";
 import { failure } from "../../protocol/failure.ts";
 import { nodeAlias, teamNodeAlias } from "../../protocol/ssh-alias.ts";
 import { connect } from "../connect.ts";
@@ -29,7 +29,7 @@ export async function shell(ui: Ui, [name = "", ...command]: string[], { worker 
   }
 }
 
-async function aliasOf({ connection }: Aloft, cluster: string, node: number) {
+async function aliasOf({ connection }: Client, cluster: string, node: number) {
   const layout = homeLayout(aloftHome());
   if (!connection.isRemote) return { folder: layout.ssh, alias: nodeAlias(cluster, node) };
   const { writeTeamAliases } = await import("../team-aliases.ts");

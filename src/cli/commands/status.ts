@@ -1,4 +1,4 @@
-import type { Aloft } from "../../client/aloft.ts";
+import type { Client } from "../../client/client.ts";
 import type { Cluster, StatusReport } from "../../protocol/api.ts";
 import { failure } from "../../protocol/failure.ts";
 import { connect, foreignServerWarnings } from "../connect.ts";
@@ -57,7 +57,7 @@ function serviceLines({ services }: StatusReport): Line[] {
   return listed ? ["", [dim("Services: "), listed, dim(" (see `aloft serve status`)")]] : [];
 }
 
-async function showAddress(ui: Ui, aloft: Aloft, [name, another]: string[], flags: StatusFlags) {
+async function showAddress(ui: Ui, aloft: Client, [name, another]: string[], flags: StatusFlags) {
   if (name === undefined || another !== undefined) {
     throw usageError("--ip, --endpoint and --endpoints need the name of exactly one cluster.");
   }

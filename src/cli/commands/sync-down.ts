@@ -2,13 +2,13 @@ import { createWriteStream, mkdirSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join, sep } from "node:path";
 import { pipeline } from "node:stream/promises";
-import type { Aloft } from "../../client/aloft.ts";
+import type { Client } from "../../client/client.ts";
 import { failure } from "../../protocol/failure.ts";
 import { EXIT } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
 
 /** `logs --sync-down`. With no ids, it saves the latest job's. */
-export async function syncDown(ui: Ui, aloft: Aloft, cluster: string, ids: number[]): Promise<number> {
+export async function syncDown(ui: Ui, aloft: Client, cluster: string, ids: number[]): Promise<number> {
   const folders: Record<number, string> = {};
   for (const id of ids.length > 0 ? ids : (["latest"] as const)) {
     const { job, files } = await aloft.job(cluster, id);

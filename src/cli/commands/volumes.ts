@@ -1,4 +1,4 @@
-import type { Aloft } from "../../client/aloft.ts";
+import type { Client } from "../../client/client.ts";
 import { collectConfig } from "../../config/collect.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { VolumeDeleted, VolumeInfo } from "../../protocol/volumes.ts";
@@ -92,7 +92,7 @@ const OUTCOMES: Record<VolumeDeleted["outcome"], (volume: VolumeInfo) => string>
   not_found: ({ name }) => `Volume ${name} is gone.`,
 };
 
-async function removeOne(aloft: Aloft, volume: VolumeInfo, { purge, async }: DeleteFlags) {
+async function removeOne(aloft: Client, volume: VolumeInfo, { purge, async }: DeleteFlags) {
   const { name, id } = volume;
   if (volume.is_ephemeral) {
     throw failure("conflict", `Volume ${name} is ephemeral, and goes with its cluster.`, {

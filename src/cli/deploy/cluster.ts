@@ -1,7 +1,7 @@
 // The small cluster that the server lives on, which this home's own server launches.
 import { stringify } from "yaml";
 import { SERVER_LABEL } from "../../base/hosted-server.ts";
-import type { Aloft } from "../../client/aloft.ts";
+import type { Client } from "../../client/client.ts";
 import { collectConfig } from "../../config/collect.ts";
 import type { Cluster, LaunchPreview } from "../../protocol/api.ts";
 import { AloftError, failure } from "../../protocol/failure.ts";
@@ -35,7 +35,7 @@ export interface ClusterPlan {
   launch(): Promise<Cluster>;
 }
 
-export async function planCluster(ui: Ui, aloft: Aloft, flags: ClusterFlags): Promise<ClusterPlan> {
+export async function planCluster(ui: Ui, aloft: Client, flags: ClusterFlags): Promise<ClusterPlan> {
   const name = flags.cluster;
   checkClusterName(name);
   const find = async () => (await aloft.status({ names: [name], refresh: true })).clusters[0];

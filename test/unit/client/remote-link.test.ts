@@ -6,7 +6,7 @@ import { createServer as createTlsServer } from "node:https";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Aloft } from "../../../src/client/aloft.ts";
+import { Client } from "../../../src/client/client.ts";
 import { findLogin, saveLogin } from "../../../src/client/login.ts";
 import { explainNetworkError } from "../../../src/client/remote-failures.ts";
 import { writeCertificate } from "../../support/certificate.ts";
@@ -31,7 +31,7 @@ const failureOf = (call) =>
 
 function clientOf(endpoint, { ca = undefined, ...options } = {}) {
   const startServer = () => Promise.reject(new Error("A local server was asked for."));
-  return new Aloft({ home: scratch(), login: { endpoint, token: "aloft_t", ca }, startServer, ...options });
+  return new Client({ home: scratch(), login: { endpoint, token: "aloft_t", ca }, startServer, ...options });
 }
 
 /** Gives each answer in turn, and the last one from then on. */
@@ -129,7 +129,7 @@ test("a signal ends the waiting with its own reason", async () => {
     response.once("finish", () => stop.abort(new Error("enough")));
     refusal(429, { class: "transient" }, { "retry-after": "60" })(request, response);
   });
-  await expect(new Aloft(clientOf(url).connection.until(stop.signal)).info()).rejects.toThrow("enough");
+  await expect(new Client(clientOf(url).connection.until(stop.signal)).info()).rejects.toThrow("enough");
 });
 
 test("what is not safe to repeat is sent again only if the server turned it away", async () => {

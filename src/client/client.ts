@@ -35,8 +35,8 @@ import { Volumes } from "./volumes.ts";
 const clusterPath = (name: string) => `/api/clusters/${encodeURIComponent(name)}`;
 const requestPath = (id: string) => `/api/requests/${encodeURIComponent(id)}`;
 
-/** The typed client of Aloft's server. Calls reject with an `AloftError`. */
-export class Aloft {
+/** The typed calls to the server, on which both the CLI and the SDK are built. They reject with an `AloftError`. */
+export class Client {
   readonly accounts: Accounts;
   readonly jobs: ManagedJobs;
   readonly services: Services;
