@@ -24,8 +24,24 @@ export interface Submitter {
 /** For a remote caller who does not say what `~` is. Where the server's home is must not show. */
 const UNKNOWN_HOME = "/~";
 
+// Each multiplies the work on a request: settings are read for every task, and every text is searched for every secret.
+const MAX_REMOTE_TASKS = 100;
+const MAX_REMOTE_SECRETS = 200;
+
+const tooMany = (limit: string) =>
+  failure("invalid_request", `This server takes at most ${limit}.`, {
+    code: "too_large",
+    next: "Split the work, or leave out what it does not use.",
+  });
+
 export function loadSubmission(submission: TaskSubmission, { isRemote }: Submitter, options?: LoadOptions) {
-  if (isRemote) return loadTaskFile({ ...submission, home: submission.home ?? UNKNOWN_HOME }, options);
+  if (isRemote) {
+    const file = loadTaskFile({ ...submission, home: submission.home ?? UNKNOWN_HOME }, options);
+    const secrets = Math.max(...file.tasks.map((task) => Object.keys(task.secrets).length));
+    if (file.tasks.length > MAX_REMOTE_TASKS) throw tooMany(`${MAX_REMOTE_TASKS} tasks in a file`);
+    if (secrets > MAX_REMOTE_SECRETS) throw tooMany(`${MAX_REMOTE_SECRETS} secrets in a task`);
+    return file;
+  }
   if (submission.uploads || submission.tls) {
     throw failure("invalid_request", "`uploads` and `tls` are for remote callers.", {
       next: "Leave them out: on its private socket, the server reads the task's paths itself.",

@@ -22,6 +22,8 @@ export const serverSettingsSchema = section({
     open_requests: integer(1),
     body_mb: positiveNumber,
     upload_gb: positiveNumber,
+    unfinished_jobs: integer(1),
+    job_log_gb: positiveNumber,
   }),
 
   audit_days: integer(1),

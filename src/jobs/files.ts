@@ -1,20 +1,27 @@
 // The logs and snapshots of managed jobs, under ALOFT_HOME.
-import { constants, readdirSync, statSync } from "node:fs";
+import { constants, readdirSync, statfsSync, statSync } from "node:fs";
 import { mkdir, open, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { removeTree } from "../agent/host/remove-folder.ts";
 import { ifExists } from "../base/errors.ts";
 import { fileSize } from "../base/growing-file.ts";
+import { failure } from "../protocol/failure.ts";
 import type { JobFiles } from "./world.ts";
 
 /** No submission takes this long to copy its files. */
 const ABANDONED_AFTER_MS = 86_400_000;
+/** Left for the records, without which no machine can be looked after. */
+const RESERVED_BYTES = 256 * 2 ** 20;
 
 export class JobFolders implements JobFiles {
   readonly #logs: string;
   readonly #snapshots: string;
+  readonly #home: string;
+  readonly #maxLogGb: number;
 
-  constructor(home: string) {
+  constructor(home: string, maxLogGb = Number.POSITIVE_INFINITY) {
+    this.#home = home;
+    this.#maxLogGb = maxLogGb;
     this.#logs = join(home, "jobs", "logs");
     this.#snapshots = join(home, "jobs", "snapshots");
   }
@@ -31,6 +38,19 @@ export class JobFolders implements JobFiles {
 
   logSize(job: number, task: number): number {
     return fileSize(this.logPath(job, task));
+  }
+
+  assertRoomFor(size: number): void {
+    if (size > this.#maxLogGb * 2 ** 30) {
+      throw failure("system", `The server keeps at most ${this.#maxLogGb} GB of a task's output.`, {
+        next: "Print less, or ask an admin to raise `limits.job_log_gb`.",
+      });
+    }
+    const { bavail, bsize, blocks } = statfsSync(this.#home);
+    // Some network file systems give no size at all.
+    if (blocks > 0 && bavail * bsize < RESERVED_BYTES) {
+      throw failure("system", "The server's disk is nearly full.", { next: "Free some space on it." });
+    }
   }
 
   async writeLog(job: number, task: number, position: number, bytes: Buffer): Promise<void> {

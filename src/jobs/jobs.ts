@@ -80,14 +80,14 @@ export class Jobs {
   }
 
   /** Giving a request's id again returns the jobs that it made. */
-  submit(submission: Submission): Promise<number[]> {
+  submit(submission: Submission, assertRoom?: () => Promise<void>): Promise<number[]> {
     const now = this.#world.clock.now();
     const build = (id: number, rank: number, first: number) => newJob(submission, { id, rank, first }, now);
     return this.#entrance.run(async () => {
       const known = await this.idsOfRequest(submission.requestId, submission.user);
-      return known.length > 0
-        ? known
-        : this.#add(submission.requestId, submission.spec, submission.count, build);
+      if (known.length > 0) return known;
+      await assertRoom?.();
+      return this.#add(submission.requestId, submission.spec, submission.count, build);
     });
   }
 

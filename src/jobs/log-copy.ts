@@ -24,6 +24,7 @@ export async function copyLog(turn: JobTurn, { start, data }: JobNews["log"]): P
     bytes = Buffer.concat([Buffer.from(gap), bytes]);
   }
   try {
+    turn.world.files.assertRoomFor?.(position + bytes.length);
     await turn.world.files.writeLog(turn.job.id, turn.index, position, bytes);
   } catch (error) {
     const failure = toFailure(error);

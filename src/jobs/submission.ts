@@ -7,6 +7,8 @@ import type { Task } from "../task/types.ts";
 import { taskIdOf } from "./names.ts";
 import { newPace } from "./pace.ts";
 
+const MAX_REQUEST_LENGTH = 200;
+
 export interface Submission {
   requestId: string;
   spec: JobSpec;
@@ -115,5 +117,8 @@ function describeRequest({ numNodes, resources }: Task): string {
       : `CPU:${cpus?.amount ?? 1}${cpus?.atLeast === false ? "" : "+"}`,
   );
   const spot = resources.every(({ useSpot }) => useSpot) ? "[Spot]" : "";
-  return `${numNodes}x[${[...new Set(wants)].join(", ")}]${spot}`;
+  const list = [...new Set(wants)].join(", ");
+  // Each job of an array stores it.
+  const brief = list.length > MAX_REQUEST_LENGTH ? `${list.slice(0, MAX_REQUEST_LENGTH)}…` : list;
+  return `${numNodes}x[${brief}]${spot}`;
 }

@@ -10,6 +10,8 @@ export interface JobFiles {
   logSize(job: number, task: number): number;
   /** Writing the same bytes at the same position again changes nothing, so a crash never doubles a line. */
   writeLog(job: number, task: number, position: number, bytes: Buffer): Promise<void>;
+  /** Throws if a task's output may not grow to `size` bytes. */
+  assertRoomFor?(size: number): void;
   removeLogs(job: number): Promise<void>;
   removeSnapshot(spec: string): Promise<void>;
   /** Removes what a submission that was cut short left behind. */

@@ -15,9 +15,28 @@ const texts = z.record(z.string(), z.string());
 const variables = z.array(z.tuple([z.string().regex(/^[A-Za-z_][A-Za-z0-9_]*$/), z.string()]));
 const hookEvent = z.enum(["stop", "preemption", "down"]);
 
-export const failureSchema: z.ZodType<Failure> = z.looseObject({
+const MAX_WORDS_LENGTH = 16_000;
+const words = z.string().overwrite((text) => text.slice(0, MAX_WORDS_LENGTH));
+/** They tell a client of its own standing with the server, and would sign it out or make it wait. */
+const SERVERS_CODES = ["unauthenticated", "forbidden", "budget_spent", "rate_limited", "server_outdated"];
+
+/** A node's user can make it say anything, and what it says is stored and shown to everyone. */
+export const failureSchema: z.ZodType<Failure> = z.object({
   class: z.enum(FAILURE_CLASSES).catch("unrecognized"),
-  message: z.string(),
+  message: words,
+  detail: words.optional().catch(undefined),
+  next: words.optional().catch(undefined),
+  code: words
+    .refine((code) => !SERVERS_CODES.includes(code))
+    .optional()
+    .catch(undefined),
+  scope: z
+    .object({
+      place: z.enum(["zone", "region", "cloud", "everywhere"]),
+      shape: z.enum(["same", "market", "any"]),
+    })
+    .optional()
+    .catch(undefined),
 });
 
 /** For `ssh` between ranks. Every node of the cluster logs in with this key, and answers with it. */

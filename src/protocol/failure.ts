@@ -95,15 +95,35 @@ const SYSTEM_PROBLEMS: Record<string, [message: string, next: string]> = {
   EMFILE: ["Too many files are open.", "Raise the limit with `ulimit -n`."],
 };
 
+/** Each bundle has its own copy of this file, so this is kept where they all find it. */
+const CONFIDANT = Symbol.for("aloft.internal-errors");
+const everywhere = globalThis as { [CONFIDANT]?: (error: unknown) => void };
+
+export const ASK_ADMIN_FOR_LOG = "An admin can find it with `aloft api logs --server-logs --no-follow`.";
+
+/**
+ * An error that nobody foresaw may quote anything, such as a credential, and a failure is stored and shown to all.
+ * From now on this process gives such an error to `report`, and leaves its text out of the failure.
+ */
+export function withholdInternalErrors(report: (error: unknown) => void): void {
+  everywhere[CONFIDANT] = report;
+}
+
 /** Anything thrown, as a failure. What is neither ours nor the system's is a bug, and says so. */
 export function toFailure(error: unknown): Failure {
   if (error instanceof AloftError) return error.failure;
   const syscall = error instanceof Error && "syscall" in error ? String(error.syscall) : "";
   const problem = SYSTEM_PROBLEMS[errorCode(error) ?? ""] ?? SYSTEM_PROBLEMS[syscall];
   if (problem) return { class: "system", message: problem[0], detail: errorMessage(error), next: problem[1] };
+  const message = "Aloft met an error that it did not expect.";
+  const report = everywhere[CONFIDANT];
+  if (report) {
+    report(error);
+    return { class: "internal", message, next: ASK_ADMIN_FOR_LOG };
+  }
   return {
     class: "internal",
-    message: "Aloft met an error that it did not expect.",
+    message,
     detail: errorMessage(error),
     next: "Please report it, with the output of `--debug` and of `aloft api logs --server-logs --no-follow`.",
   };

@@ -8,6 +8,9 @@ import type { TaskSubmission } from "../protocol/submission.ts";
 import type { VersionSpec } from "../state/service-records.ts";
 import type { Service, Task } from "../task/types.ts";
 
+/** They are all in one record, which each change to one of them writes again. */
+const MAX_REPLICAS = 1000;
+
 export type AdmittedService = Pick<VersionSpec, "task" | "rules" | "tls" | "tokenHash"> & {
   warnings: string[];
 };
@@ -33,6 +36,12 @@ export async function admitService(
       "The task has no `run`, so nothing would serve.",
       "Give the command that starts the server.",
     );
+  if (service.maxReplicas + service.overprovision > MAX_REPLICAS) {
+    throw invalid(
+      `A service can have at most ${MAX_REPLICAS} replicas, \`num_overprovision\` included.`,
+      "Lower `replicas` or `max_replicas`.",
+    );
+  }
   admitFiles(task, submitter);
 
   const unused = {

@@ -3,7 +3,13 @@ import type { ContentfulStatusCode } from "hono/utils/http-status";
 import * as z from "zod";
 import { BUILD, isNewer } from "../base/build.ts";
 import { BUILD_HEADER, SSH_AGENT_HEADER } from "../protocol/api.ts";
-import { type Failure, type FailureClass, failure, toFailure } from "../protocol/failure.ts";
+import {
+  ASK_ADMIN_FOR_LOG,
+  type Failure,
+  type FailureClass,
+  failure,
+  toFailure,
+} from "../protocol/failure.ts";
 import { arrivalOf } from "./access/arrival.ts";
 import { auditCalls } from "./access/audit-calls.ts";
 import { Gate } from "./access/gate.ts";
@@ -89,8 +95,7 @@ export function createApp(services: Services, shutDown: (reason: string) => void
 /** The text of an error that nobody foresaw may quote anything, such as a credential. */
 export function withoutInternals(refusal: Failure): Failure {
   if (refusal.class !== "internal") return refusal;
-  const next = "An admin can find it with `aloft api logs --server-logs --no-follow`.";
-  return { class: "internal", message: refusal.message, next };
+  return { class: "internal", message: refusal.message, next: ASK_ADMIN_FOR_LOG };
 }
 
 function clientBuild(header: string | undefined) {

@@ -1,4 +1,5 @@
 // The settings of a remote caller. Only a team's server loads this.
+import { setImmediate } from "node:timers/promises";
 import { loadConfig } from "../config/load.ts";
 import { loadRemoteConfig, type RemoteSettings } from "../config/remote/load.ts";
 import { contextOf } from "../config/remote/settings.ts";
@@ -13,6 +14,8 @@ export async function confinedSettings(
   submission: ConfigSubmission | undefined,
   task: Task | undefined,
 ): Promise<Omit<RemoteSettings, "powers">> {
+  // Others are answered between the tasks of a pipeline.
+  await setImmediate();
   const isAdmin = visit.caller.role === "admin";
   const { allowed_webhooks: webhooks, shared_store_logins: sharedStores = [] } = visit.settings;
   const own = serversOwn(visit.home, isAdmin);

@@ -13,7 +13,13 @@ import { type Caller, forbidden, NOBODY, unauthenticated, type Visit } from "./v
 export interface ApiEnv {
   Bindings: HttpBindings;
   /** Each is set once the call has got that far. */
-  Variables: { visit: Visit; route?: Route; body?: unknown; result?: unknown };
+  Variables: {
+    visit: Visit;
+    route?: Route;
+    body?: unknown;
+    result?: unknown;
+    beforeHandling?(): Promise<void>;
+  };
 }
 
 export async function dispatch(route: Route, c: Context<ApiEnv>): Promise<Response> {
@@ -25,6 +31,7 @@ export async function dispatch(route: Route, c: Context<ApiEnv>): Promise<Respon
   const body = route.body && checked(route.body, await readJson(incoming, bodyLimitOf(route, visit)));
   c.set("body", body);
   if (route.spends) await assertWithinBudget(visit, route.spends, { ...(body as object), ...c.req.param() });
+  await c.var.beforeHandling?.();
   const result = await route.handle({
     visit,
     params: c.req.param(),

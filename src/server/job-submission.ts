@@ -10,9 +10,10 @@ import { admitJob } from "../jobs/admit.ts";
 import { taskNameOf } from "../jobs/submission.ts";
 import { canClearByWaiting } from "../planner/blocks.ts";
 import type { PreviewBody } from "../protocol/api.ts";
-import { AloftError, summarize } from "../protocol/failure.ts";
+import { AloftError, failure, summarize } from "../protocol/failure.ts";
 import type { AcceptedJobs, JobLaunchBody, JobPreview } from "../protocol/managed-jobs.ts";
 import type { JobSpec } from "../state/job-records.ts";
+import { ownerOf } from "../state/owners.ts";
 import { redactedYaml } from "../task/display.ts";
 import { assertMayNotify } from "./confine.ts";
 import { withJobStorage } from "./job-buckets.ts";
@@ -20,6 +21,8 @@ import { settingsFor } from "./settings.ts";
 import { forPlanning, freeze, workOf } from "./task-files.ts";
 import { planRow } from "./views.ts";
 import type { Visit } from "./visit.ts";
+
+const DEFAULT_UNFINISHED_JOBS = 20_000;
 
 export function previewJob(visit: Visit, body: PreviewBody): Promise<JobPreview> {
   return previewTasks(visit, body, admitJob(body.task, visit.caller, visit.world.clock.now()), "job");
@@ -76,6 +79,9 @@ export async function submitJobs(
 
   if (body.webhook) assertMayNotify(visit, body.webhook, "The address in `--webhook`");
   const { name, tasks, warnings } = admitJob(body.task, visit.caller, world.clock.now());
+  // Asked again as the jobs are stored, since submissions may race.
+  const assertRoom = () => assertRoomInQueue(visit, (body.num_jobs ?? 1) * tasks.length);
+  await assertRoom();
   const spec: JobSpec = {
     id: world.clock.uuid(),
     tasks: [],
@@ -98,7 +104,7 @@ export async function submitJobs(
     }
     await planHandovers(visit, spec);
     const array = { count: body.num_jobs ?? 1, maxParallel: body.max_parallel ?? null };
-    const submit = () => jobs.submit({ requestId: body.request_id, spec, name, user, ...array });
+    const submit = () => jobs.submit({ requestId: body.request_id, spec, name, user, ...array }, assertRoom);
     const submission = { requestId: body.request_id, tasks: spec.tasks, command: spec.command, signal };
     const accepted = await withJobStorage(visit, submission, submit);
     return { ...accepted, warnings: [...warnings, ...accepted.warnings] };
@@ -106,6 +112,20 @@ export async function submitJobs(
     await jobFolders.removeSnapshot(spec.id);
     throw error;
   }
+}
+
+/** Every unfinished job is in the server's memory, and is read again whenever it starts. */
+async function assertRoomInQueue({ caller, jobs, settings }: Visit, added: number): Promise<void> {
+  if (!caller.isRemote) return;
+  const limit = settings.limits?.unfinished_jobs ?? DEFAULT_UNFINISHED_JOBS;
+  const counts = await jobs.count({ owner: ownerOf(caller.user), skip_finished: true });
+  const unfinished = Object.values(counts).reduce((sum, count) => sum + count, 0);
+  if (unfinished + added <= limit) return;
+  const message = `A user may have ${limit} unfinished jobs. You have ${unfinished}, and this adds ${added}, counting each task.`;
+  throw failure("conflict", message, {
+    code: "too_many_jobs",
+    next: "Submit fewer, let some end, or ask an admin to raise `limits.unfinished_jobs`.",
+  });
 }
 
 /** A task that cannot be placed now is no reason to refuse: it finds out for itself when its turn comes. */

@@ -29,6 +29,15 @@ export function log(message: string, ...details: unknown[]): void {
   logAt(details.some((detail) => detail instanceof Error) ? "error" : "info", message, ...details);
 }
 
+const logged = new WeakSet<Error>();
+
+/** Once, however many places the error passes. */
+export function logUnexpected(error: unknown): void {
+  if (error instanceof Error && logged.has(error)) return;
+  if (error instanceof Error) logged.add(error);
+  log("Unexpected:", error);
+}
+
 export function logAt(level: LogLevel, message: string, ...details: unknown[]): void {
   const entry: ServerLogEntry = { time: new Date().toISOString(), level, message, fields: {} };
   for (const detail of details) {

@@ -6,8 +6,8 @@ import type { Visit } from "./visit.ts";
 const MB = 2 ** 20;
 /** Room for a task file and settings at their own limits, spelled as JSON. */
 const SOCKET_LIMIT_MB = 64;
-/** Nobody else is answered while a task is parsed. */
-const DEFAULT_REMOTE_LIMIT_MB = 4;
+/** Nobody else is answered while a task is parsed, which can take seconds for each megabyte. */
+const DEFAULT_REMOTE_LIMIT_MB = 0.25;
 
 export function bodyLimitOf({ maxBodyBytes = 0 }: Route, { caller, settings }: Visit): number {
   const limitMb = caller.isRemote ? (settings.limits?.body_mb ?? DEFAULT_REMOTE_LIMIT_MB) : SOCKET_LIMIT_MB;

@@ -1,5 +1,4 @@
 // Which things a list's names and patterns choose.
-import picomatch from "picomatch";
 import type { User } from "../state/records.ts";
 import { isListed, listedOwner } from "./ownership.ts";
 import type { Caller } from "./visit.ts";
@@ -30,5 +29,33 @@ export function select<Item>(
 /** `*`, `?` and `[…]` alone: a pattern decides what `down` removes, so it must mean nothing unexpected. */
 export function matcherOf(pattern: string): (name: string) => boolean {
   const isGlob = /[*?[]/.test(pattern) && /^[\w.*?[\]^!-]+$/.test(pattern);
-  return isGlob ? picomatch(pattern.replaceAll("[!", "[^"), { nonegate: true }) : (name) => name === pattern;
+  if (!isGlob) return (name) => name === pattern;
+  const steps = (pattern.match(/\[[!^]?[^[\]]+\]|\*+|./g) ?? []).map(stepOf);
+  return (name) => fits(name, steps);
+}
+
+/** Any text, or a test of one character. */
+type Step = "*" | ((character: string) => boolean);
+
+function stepOf(piece: string): Step {
+  if (piece.startsWith("*")) return "*";
+  if (piece.length === 1) return (character) => piece === "?" || character === piece;
+  const isNegated = /^\[[!^]./.test(piece.slice(0, -1));
+  const ranges = [...piece.slice(isNegated ? 2 : 1, -1).matchAll(/(.)(?:-(.))?/g)];
+  return (character) =>
+    isNegated !== ranges.some(([, first = "", last = first]) => first <= character && character <= last);
+}
+
+/** Goes back only to the latest `*`. A regular expression goes back to each, which can hold the server for hours. */
+function fits(name: string, steps: Step[]): boolean {
+  let star: { next: number; at: number } | undefined;
+  let next = 0;
+  for (let at = 0; at < name.length; ) {
+    const step = steps[next++];
+    if (step === "*") star = { next, at };
+    else if (step?.(name.charAt(at))) at++;
+    else if (star) [next, at] = [star.next, ++star.at];
+    else return false;
+  }
+  return steps.length === next + (steps[next] === "*" ? 1 : 0);
 }

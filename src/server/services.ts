@@ -26,6 +26,8 @@ import { deliver } from "../jobs/deliver.ts";
 import { JobFolders } from "../jobs/files.ts";
 import { Jobs } from "../jobs/jobs.ts";
 import type { Progress } from "../protocol/api.ts";
+import { readDeployment } from "../protocol/deployment.ts";
+import { withholdInternalErrors } from "../protocol/failure.ts";
 import type { ReplicaInfo } from "../protocol/replicas.ts";
 import { Providers, REGISTRATIONS } from "../providers/registry.ts";
 import { ServiceFolders } from "../serve/files.ts";
@@ -45,13 +47,15 @@ import { Accounts } from "./access/accounts.ts";
 import { AuditLog } from "./access/audit-log.ts";
 import { Budgets } from "./budgets.ts";
 import { Changes } from "./changes.ts";
-import { log, openLog } from "./log.ts";
+import { logUnexpected, openLog } from "./log.ts";
 import { countChange, recoveries } from "./metrics.ts";
 import { Overview } from "./overview.ts";
 import { SshAliases } from "./ssh-aliases.ts";
 import { Uploads } from "./uploads.ts";
 
 /** How long the first `status` after a restart waits to learn of autostops that fired meanwhile. */
+/** Of each task's output. */
+const TEAM_LOG_GB = 2;
 const CATCH_UP_MS = 3000;
 
 export interface Services {
@@ -98,6 +102,8 @@ export async function startServices(
 ): Promise<Services> {
   const settings = loadServerSettings(home);
   openLog(home, settings.log);
+  const isForTeam = shared !== undefined || readDeployment(home) !== undefined;
+  if (isForTeam) withholdInternalErrors(logUnexpected);
   const database = shared?.database ?? (await openHomeSqlite(home));
   const store = new Store(database);
   // The owner's id comes from the machine's name, and must not change when another replica takes over.
@@ -113,7 +119,7 @@ export async function startServices(
   requestUpdates.setMaxListeners(0);
   const changes = new Changes();
   const pool = new AgentPool(providers, (name) => void clusters.refresh([name]));
-  const bug = (error: unknown) => log("Unexpected:", error);
+  const bug = logUnexpected;
 
   const installation = await store.installation();
   const world: World = {
@@ -149,7 +155,10 @@ export async function startServices(
   };
   const clusters = new Clusters(world);
   const sweeper = new Sweeper(world);
-  const jobFolders = new JobFolders(home);
+  const jobFolders = new JobFolders(
+    home,
+    settings.limits?.job_log_gb ?? (isForTeam ? TEAM_LOG_GB : undefined),
+  );
   const jobUpdates: Services["jobUpdates"] = new EventEmitter();
   jobUpdates.setMaxListeners(0);
   const jobStore = new JobStore(database);

@@ -79,9 +79,19 @@ export class AccountStore {
     if (ids.length > 0) await this.#db.deleteFrom("tokens").where("id", "in", ids).execute();
   }
 
-  async addAudit(record: AuditRecord): Promise<void> {
+  /** Gives its id. */
+  async addAudit(record: AuditRecord): Promise<number> {
     const row = { at: record.at, user_name: record.user, data: JSON.stringify(record) };
-    await this.#db.insertInto("audit").values(row).execute();
+    return (await this.#db.insertInto("audit").values(row).returning("id").executeTakeFirstOrThrow()).id;
+  }
+
+  async replaceAudit(id: number, record: AuditRecord): Promise<void> {
+    const row = { at: record.at, data: JSON.stringify(record) };
+    await this.#db.updateTable("audit").set(row).where("id", "=", id).execute();
+  }
+
+  async removeAudit(id: number): Promise<void> {
+    await this.#db.deleteFrom("audit").where("id", "=", id).execute();
   }
 
   /** Newest first. */

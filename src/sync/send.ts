@@ -1,8 +1,8 @@
 import { realpathSync, statSync } from "node:fs";
 import type { Duplex } from "node:stream";
-import * as z from "zod";
 import { ifExists } from "../base/errors.ts";
-import { AloftError, FAILURE_CLASSES, failure } from "../protocol/failure.ts";
+import { failureSchema } from "../protocol/agent.ts";
+import { AloftError, failure } from "../protocol/failure.ts";
 import { onDisk, shown, toBytePath } from "./byte-path.ts";
 import { Channel } from "./channel.ts";
 import { fileFailure, isGone } from "./file-failure.ts";
@@ -42,14 +42,6 @@ const MAX_UNSENT_BYTES = 2 << 20;
 const MAX_WARNINGS = 10;
 const LARGE_SOURCE_BYTES = 256 << 20;
 const PROGRESS_INTERVAL_MS = 100;
-
-const reportedFailure = z.object({
-  class: z.enum(FAILURE_CLASSES),
-  code: z.string().optional(),
-  message: z.string(),
-  detail: z.string().optional(),
-  next: z.string().optional(),
-});
 
 /** Sends what `receiveTree` lacks, and resolves once it has confirmed. Always ends its side of the stream. */
 export async function sendTree(stream: Duplex, options: SendOptions): Promise<SendResult> {
@@ -224,7 +216,7 @@ function resolveSource(source: string): string {
 
 function decodeFailure(payload: Buffer): AloftError {
   try {
-    return new AloftError(reportedFailure.parse(JSON.parse(payload.toString())));
+    return new AloftError(failureSchema.parse(JSON.parse(payload.toString())));
   } catch {
     return brokenProtocol("the node reported a failure that cannot be read");
   }

@@ -156,11 +156,15 @@ export class AgentClient implements AgentCalls {
     const breakOff = (error?: unknown) => isWhole || outer.destroy(this.#explain(error));
     let refusal: AloftError | undefined;
     inner.on("trailers", (trailers) => {
-      const header = trailers[FAILURE_HEADER];
-      if (header) refusal = new AloftError(decodeFailure(header));
-      else isWhole = true;
-      const result = trailers[RESULT_HEADER];
-      if (result && result !== NO_RESULT) outer.emit("result", decodeHeader(result));
+      const { [FAILURE_HEADER]: header, [RESULT_HEADER]: result } = trailers;
+      // What a listener throws would end the whole process.
+      try {
+        if (header) refusal = new AloftError(decodeFailure(header));
+        if (result && result !== NO_RESULT) outer.emit("result", decodeHeader(result));
+        isWhole = !header;
+      } catch (cause) {
+        refusal = failure("unrecognized", `The answer of ${this.#peer} cannot be read.`, { cause });
+      }
     });
     inner.on("data", (chunk) => outer.destroyed || outer.push(chunk) || inner.pause());
     // The provider's own account of a break may arrive a moment after the break itself.

@@ -42,6 +42,7 @@ test("a deployed server recovers a job with the laptop off, outlives crashes and
   expect(deployed).toMatchObject({ endpoint, user: "ann", copied: ["ssh"], enabled_infra: ["ssh"] });
   expect(first.stderr).toContain(`aloft api login -e ${endpoint} --ca-file aloft-server.pem`);
   expect(await box.sh(`ls -A ${NODE}`)).not.toContain(".aws");
+  expect(Object.keys(parse(await box.sh(`cat ${NODE}.aloft/ssh_node_pools.yaml`)))).toEqual(["lab"]);
   const pid = await serverPid();
   expect(await box.sh(`tr '\\0' '\\n' </proc/${pid}/environ`)).toContain(`MY_KEY=${SECRET}`);
 

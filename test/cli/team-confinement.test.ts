@@ -8,7 +8,10 @@ import { json } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
 import { stringify } from "yaml";
 import { homeLayout } from "../../src/base/home.ts";
+import { openDatabase } from "../../src/state/database.ts";
+import { Store } from "../../src/state/store.ts";
 import { installation } from "../support/installation.ts";
+import { volumeRecord } from "../support/records.ts";
 import { scratch, writeFiles } from "../support/scratch.ts";
 import { team } from "../support/team.ts";
 import { until } from "../support/until.ts";
@@ -280,4 +283,38 @@ test("a laptop's own settings apply over the server's, and what the server will 
   expect(JSON.stringify(await bob("check", {}))).not.toContain("private-words");
   expect(JSON.stringify(await asAdmin("check", {}))).toContain("private-words");
   rmSync(join(server.home, "config.yaml"));
+});
+
+test("what would hold up the server for everyone, or reach an admin's host path, is refused", async () => {
+  const { asUser, ann, server, call } = await callers(
+    { config: "allowed_clouds: [ssh]" },
+    "shared_volumes: [open]",
+  );
+  const refusalOf = async (path, task, more = {}) =>
+    (await asUser(path, order({ task, ...more }))).error?.message;
+  const secrets = Object.fromEntries(Array.from({ length: 201 }, (_, index) => [`S${index}`, "value"]));
+  const pipeline = (length) => taskOf(...Array.from({ length }, (_, index) => ({ name: `t${index}` })));
+  const crowd = { ...SERVICE, service: { readiness_probe: "/", replicas: 1001 } };
+  const marked = { resources: { labels: { "hosts-aloft-server": "true" } } };
+
+  expect(await refusalOf("services/web/up", taskOf(crowd))).toContain("at most 1000 replicas");
+  expect(await refusalOf("jobs", taskOf({ num_nodes: 1e9 }))).toContain("num_nodes");
+  expect(await refusalOf("jobs", taskOf({ secrets }))).toContain("200 secrets");
+  expect(await refusalOf("jobs", pipeline(101))).toContain("100 tasks");
+  expect(await refusalOf("jobs", pipeline(3), { num_jobs: 7000 })).toContain("this adds 21000");
+  expect(await refusalOf("jobs", taskOf({ run: "#\n".repeat(100_000) }))).toContain("0.25 MB");
+  expect(await refusalOf("clusters/c/launch", taskOf(marked))).toContain("Only an admin");
+  expect((await call(ann.token, "GET", "/api/jobs")).body.tasks).toEqual([]);
+
+  // Being its owner is not enough, as when an admin has since been made a user.
+  const database = await openDatabase(homeLayout(server.home).database);
+  for (const name of ["open", "closed"]) {
+    const record = volumeRecord(name, { id: ann.id, name: ann.name });
+    record.volume.config.host_path = "/etc";
+    await new Store(database).saveVolume(record);
+  }
+  await database.destroy();
+  const mounting = (name) => asUser("plan", { task: taskOf({ volumes: { "/data": name } }) });
+  expect((await mounting("closed")).error.message).toContain("Volume closed is a host path");
+  expect(isForbidden(await mounting("open"))).toBe(false);
 });

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { stringify } from "yaml";
 import { expandHome, readTextIfExists } from "../../base/files.ts";
 import { homeLayout } from "../../base/home.ts";
-import { loadNodePools, type NodePool } from "../../config/node-pools.ts";
+import { loadNodePools, type NodePool, type PoolHost } from "../../config/node-pools.ts";
 import type { COPYABLE } from "../definitions/deploy.ts";
 import type { Files } from "./install.ts";
 import { ON_NODE } from "./node-shell.ts";
@@ -18,6 +18,17 @@ export interface Belonging {
   /** Why the copy may not be enough. */
   caveats: string[];
   files(): Files;
+}
+
+/** A job on the server's own host would run under its account, with its tokens and credentials in reach. */
+export function poolsWithout(home: string, serverAddress: string): { files: Files; leftOutOf: string[] } {
+  const all = loadNodePools(home).pools;
+  const isServer = ({ address }: PoolHost) => address.toLowerCase() === serverAddress.toLowerCase();
+  const kept = all
+    .map((pool) => ({ ...pool, hosts: pool.hosts.filter((host) => !isServer(host)) }))
+    .filter(({ hosts }) => hosts.length > 0);
+  const leftOutOf = all.filter(({ hosts }) => hosts.some(isServer)).map(({ name }) => name);
+  return { files: pools(kept).files(), leftOutOf };
 }
 
 export function findBelongings(home: string): Belonging[] {

@@ -13,7 +13,7 @@ import { planLines, priceRange } from "../output/plan.ts";
 import type { Ui } from "../output/ui.ts";
 import { agrees, confirm } from "../prompt.ts";
 import { readVariables, type VariableFlags } from "../variables.ts";
-import { type Belonging, findBelongings, type Kind } from "./belongings.ts";
+import { type Belonging, findBelongings, type Kind, poolsWithout } from "./belongings.ts";
 import { type ClusterFlags, planCluster, removal } from "./cluster.ts";
 import { activate, type Files, lookAtNode, planListener, sendBuild, variableFiles } from "./install.ts";
 import { assertReachable, logIn } from "./log-in.ts";
@@ -48,7 +48,7 @@ export async function deploy(ui: Ui, _args: string[], flags: DeployFlags): Promi
   if (!flags.yes) await confirm(ui, questionFor(flags.cluster, plan.preview));
 
   // All that can fail on this machine comes before the bill begins.
-  const files: Files = Object.assign(variableFiles(secrets), ...copied.map((one) => one.files()));
+  const contents = new Map(copied.map((one) => [one.kind, one.files()]));
   const packager = new Packager(join(__dirname, ".."), home);
   const isPaid = plan.preview.candidates.some((row) => row.hourly_cost > 0);
   if (isPaid) await ui.progress.during("Getting the build ready", packager.binding("linux-x64-gnu"));
@@ -56,6 +56,8 @@ export async function deploy(ui: Ui, _args: string[], flags: DeployFlags): Promi
   const cluster = await plan.launch();
   const shell = new NodeShell(home, cluster.name);
   try {
+    if (contents.has("ssh") && cluster.head_ip) contents.set("ssh", otherHosts(ui, home, cluster.head_ip));
+    const files: Files = Object.assign(variableFiles(secrets), ...contents.values());
     const server = await install(ui, {
       shell,
       packager,
@@ -75,6 +77,15 @@ export async function deploy(ui: Ui, _args: string[], flags: DeployFlags): Promi
     const left = `Cluster ${cluster.name} is still up${costOf(cluster)}. \`aloft api deploy -c ${cluster.name}\` tries again, and \`${removal(cluster.name)}\` removes it.`;
     throw new AloftError({ ...cause, next: [cause.next, left].filter(Boolean).join("\n") }, { cause: error });
   }
+}
+
+function otherHosts(ui: Ui, home: string, address: string): Files {
+  const { files, leftOutOf } = poolsWithout(home, address);
+  const why = "since the server runs there, and users' jobs would have its account";
+  ui.warn(
+    leftOutOf.map((pool) => `${address} is left out of the server's copy of the pool ${pool}, ${why}.`),
+  );
+  return files;
 }
 
 function checkFlags({ address, port }: DeployFlags, variables: string[]): void {

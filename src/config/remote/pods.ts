@@ -1,4 +1,5 @@
 // The parts of a pod, and of labels, that a plain user may set. Whatever is not listed is for admins. Pure.
+import { SERVER_LABEL } from "../../base/hosted-server.ts";
 import { isFields } from "../merge.ts";
 import { admins, anyone, type Context, type Rule, SET_BY_SERVER, under } from "./objection.ts";
 
@@ -66,6 +67,8 @@ function serversTags(context: Context): unknown[] {
 /** Labels, annotations and a cloud's tags. */
 export const tags: Rule = entries((key, context) => {
   if (hasKey(serversTags(context), key)) return setByServer;
+  // With it, `down` asks the node for leave, even for an admin.
+  if (key === SERVER_LABEL) return admins;
   return MEANINGFUL_KEY.test(key) && !HARMLESS_KEY.test(key) ? admins : scalar;
 });
 

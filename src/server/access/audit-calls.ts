@@ -25,15 +25,22 @@ export function auditCalls({ audit }: Services): MiddlewareHandler<ApiEnv> {
       isRecorded = true;
       void audit.add(recordOf(c, 101));
     });
+    let begun: number | undefined;
+    // Before anything changes, so that a crash cannot leave a change with no entry.
+    c.set("beforeHandling", async () => {
+      if (isChange(c)) begun = await audit.add({ ...recordOf(c, 0), outcome: "unknown" });
+    });
     await next();
     if (isRecorded) return;
     const { outgoing } = c.env;
     const status = outgoing.headersSent ? outgoing.statusCode : c.res.status;
-    const { route } = c.var;
-    const isChange = route?.method === "POST" && !route.isQuiet;
-    if (c.error && REFUSALS.includes(status)) audit.addRefusal(recordOf(c, status));
-    else if (isChange || route?.reply === "tunnel") await audit.add(recordOf(c, status));
+    if (c.error && REFUSALS.includes(status)) audit.addRefusal(recordOf(c, status), begun);
+    else if (isChange(c) || c.var.route?.reply === "tunnel") await audit.add(recordOf(c, status), begun);
   };
+}
+
+function isChange({ var: { route } }: Context<ApiEnv>): boolean {
+  return route?.method === "POST" && !route.isQuiet;
 }
 
 function recordOf(c: Context<ApiEnv>, status: number): AuditRecord {

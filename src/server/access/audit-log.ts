@@ -1,4 +1,5 @@
 // The record of who did what. A flood of refusals is counted instead of listed, so that it cannot fill the disk.
+import { ignore } from "../../base/async.ts";
 import type { Clock } from "../../base/clock.ts";
 import type { AccountStore, AuditFilter, AuditRecord } from "../../state/account-store.ts";
 import { log } from "../log.ts";
@@ -33,13 +34,23 @@ export class AuditLog {
     return this.#store.audit({ ...filter, since: Math.ceil(Math.max(filter.since ?? 0, oldest)) });
   }
 
-  /** Never rejects: what it records has happened, and the caller must hear so. */
-  async add(record: AuditRecord): Promise<void> {
+  /**
+   * Gives the entry's id, and takes the place of `earlier`. Never rejects, since a log that cannot be written must not
+   * stand between a user and the off switch: the server's own log then has the entry.
+   */
+  async add(record: AuditRecord, earlier?: number): Promise<number | undefined> {
+    let id = earlier;
     try {
-      await this.#store.addAudit(record);
+      if (id === undefined) id = await this.#store.addAudit(record);
+      else await this.#store.replaceAudit(id, record);
     } catch (error) {
       log("An entry of the audit log could not be stored.", error, { ...record });
     }
+    await this.#pruneIfDue();
+    return id;
+  }
+
+  async #pruneIfDue(): Promise<void> {
     if (this.#clock.now() - this.#prunedAt < PRUNE_EVERY_MS) return;
     this.#prunedAt = this.#clock.now();
     await this.#store
@@ -47,12 +58,13 @@ export class AuditLog {
       .catch((error) => log("The audit log could not be pruned.", error));
   }
 
-  addRefusal(record: AuditRecord): void {
+  addRefusal(record: AuditRecord, earlier?: number): void {
     if (this.#listed.size === 0) void this.#endWindow();
     if (this.#mayList(record)) {
-      void this.add(record);
+      void this.add(record, earlier);
       return;
     }
+    if (earlier !== undefined) this.#store.removeAudit(earlier).catch(ignore);
     const key = record.user_id ?? "";
     const first = this.#unlisted.get(key);
     if (!first) this.#unlisted.set(key, { ...record });

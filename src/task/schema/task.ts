@@ -73,7 +73,7 @@ export const taskName = pattern(
   /^[a-zA-Z0-9]+(?:[._-]{1,2}[a-zA-Z0-9]+)*$/,
 );
 
-export const nodeCount = integer(1);
+export const nodeCount = integer(1, 10_000);
 const script = hinted(text, { expected: "a bash script as text (for several lines, start it with |)" });
 const gigabytes = hinted(z.number().nonnegative(), { expected: "a size in GB" });
 
