@@ -94,7 +94,7 @@ const GROUP = "name: g\nexecution: parallel\n";
 test.each([
   ["name: 5", "name", "in quotes"],
   ["name: a b", "name", "letters and digits"],
-  ["num_nodes: 0", "num_nodes", "1 or more"],
+  ["num_nodes: 0", "num_nodes", "from 1 to 10000"],
   ["cpus: 4", "cpus", "under resources"],
   ["run: [a]", "run", "a list"],
   ["envs: [A]", "envs", "a map"],
