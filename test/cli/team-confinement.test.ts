@@ -81,6 +81,7 @@ test("each setting and field is taken from those who may use it, and refused by 
       "slurm.sbatch_options.export-file=/tmp/a",
       "slurm.sbatch_options.nodelist=/tmp/a",
       "slurm.sbatch_options.acc=lab",
+      "slurm.sbatch_options.comment=true",
       "workspaces.default.nebius.credentials_file_path=/tmp/a",
     ],
     admins: [

@@ -130,6 +130,9 @@ const sbatchOptions: Rule = (value, { key, serversValues }) => {
   const judge = (flag: string, setting: unknown): Objection[] => {
     // With a slash, a list of nodes is read from a file.
     const namesFile = ["nodelist", "exclude"].includes(flag) && String(setting).includes("/");
+    // With no value of its own it would take the next option for one, and that may be a rule of the house.
+    if (setting === true && SBATCH_FOR_ANYONE.includes(flag) && flag !== "contiguous")
+      return [{ path: [], needs: "server", reason: "This option needs a value." }];
     if (SBATCH_FOR_ANYONE.includes(flag) && !namesFile) return taken.includes(flag) ? [SET_BY_SERVER] : [];
     return [{ path: [], needs: SBATCH_FOR_ADMINS.includes(flag) ? "admin" : "server" }];
   };
