@@ -25,6 +25,7 @@ export function homeLayout(home: string, replica = process.env.ALOFT_REPLICA) {
     socket: join(server, "api.sock"),
     serverFolder: server,
     serverLock: join(server, "lock"),
+    presence: join(server, "presence"),
     serverLog: join(server, "server.log"),
     deployment: join(server, "deployment.json"),
     balancers: join(replica ? server : home, "balancers"),

@@ -20,6 +20,8 @@ export function hostedLayout(nodeHome: string) {
     address: join(folder, "address"),
     /** `ID.pem` and `ID.key` for every certificate that the server has had. */
     certificates: join(folder, "certificates"),
+    /** The files that a deploy has replaced, until the server has started without them. */
+    replaced: join(folder, "replaced"),
     /** While this is fresh, the agent leaves the server alone. */
     installing: join(folder, "installing"),
   };

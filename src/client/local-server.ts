@@ -7,6 +7,7 @@ import { ALLOCATOR_SETTINGS } from "../base/allocator.ts";
 import { ifExists } from "../base/errors.ts";
 import { homeLayout } from "../base/home.ts";
 import { lockHolder } from "../base/lock.ts";
+import { collectCatalog } from "../config/collect.ts";
 import { AloftError, type Failure, failure } from "../protocol/failure.ts";
 
 /** A small young generation keeps a long-lived process small, at little cost in speed. */
@@ -25,8 +26,14 @@ export function startLocalServer(home: string, serverFile: string): Promise<void
   const nothing = openSync(devNull, "r");
   const server = spawn(process.execPath, [...NODE_FLAGS, serverFile], {
     cwd: "/",
-    // Jobs on `local` inherit this environment, and a team's token is not theirs.
-    env: { ...process.env, ALOFT_TOKEN: undefined, ...ALLOCATOR_SETTINGS, ALOFT_HOME: home },
+    env: {
+      ...process.env,
+      // Jobs on `local` inherit this environment, and a team's token is not theirs.
+      ALOFT_TOKEN: undefined,
+      ...ALLOCATOR_SETTINGS,
+      ALOFT_HOME: home,
+      ALOFT_CATALOG_DIR: collectCatalog(process.env, ".").catalog_dir,
+    },
     detached: true,
     stdio: coveringInherited(["ignore", log, log, "ipc"], nothing),
   });

@@ -10,6 +10,7 @@ import { proxyVariableFor } from "../base/proxy-variables.ts";
 import { withOwnFiles } from "../config/own-files.ts";
 import { API_VERSION, API_VERSION_HEADER } from "../protocol/api.ts";
 import { AloftError, type Failure, failure } from "../protocol/failure.ts";
+import { ANSWER_LOST } from "../protocol/replicas.ts";
 import type { ConfigSubmission } from "../protocol/submission.ts";
 import { type Call, isDropped, type Link, pathWithQuery, readAll } from "./link.ts";
 import type { Login } from "./login.ts";
@@ -42,7 +43,8 @@ class NotNow extends Error {
   constructor(
     readonly reason: AloftError,
     readonly retryAfterMs: number,
-    readonly isProxys: boolean,
+    /** The call is known not to have been carried out. */
+    readonly isUnheard: boolean,
   ) {
     super(reason.message);
   }
@@ -116,7 +118,7 @@ export class RemoteLink implements Link {
         const reason = isRefusal ? error.reason : explainNetworkError(this.#login.endpoint, error);
         if (!isRefusal && !this.#mayPass(error)) throw reason;
 
-        const isUnheard = isRefusal ? !error.isProxys : PASSING_CODES.includes(errorCode(error) ?? "");
+        const isUnheard = isRefusal ? error.isUnheard : PASSING_CODES.includes(errorCode(error) ?? "");
         if (call.once && !isUnheard) throw outcomeUnknown(reason);
 
         failingSince ??= performance.now();
@@ -181,7 +183,8 @@ export class RemoteLink implements Link {
     const isProxys = reason.failure.code === "no_server";
     if (isProxys && status === 504 && call.waits) return silence();
     if (!isProxys && status !== 429 && status !== 503) return reason;
-    return new NotNow(reason, 1000 * (Number(headers["retry-after"]) || 0), isProxys);
+    const isUnheard = !isProxys && reason.failure.code !== ANSWER_LOST;
+    return new NotNow(reason, 1000 * (Number(headers["retry-after"]) || 0), isUnheard);
   }
 }
 

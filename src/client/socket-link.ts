@@ -6,7 +6,7 @@ import { homeLayout } from "../base/home.ts";
 import { connectSocket } from "../base/sockets.ts";
 import { BUILD_HEADER, SSH_AGENT_HEADER, TUNNEL_PROTOCOL } from "../protocol/api.ts";
 import { AloftError, failure } from "../protocol/failure.ts";
-import { NO_ACTIVE_SERVER } from "../protocol/replicas.ts";
+import { ANSWER_LOST, NO_ACTIVE_SERVER } from "../protocol/replicas.ts";
 import { type Call, failureIn, isDropped, type Link, pathWithQuery, readAll } from "./link.ts";
 
 const ATTEMPTS = 4;
@@ -44,13 +44,14 @@ export class SocketLink implements Link {
     });
   }
 
-  async persist<T>(_call: Call, attempt: () => Promise<T>): Promise<T> {
+  async persist<T>(call: Call, attempt: () => Promise<T>): Promise<T> {
     for (let count = 1; ; count++) {
       try {
         return await attempt();
       } catch (error) {
         const code = error instanceof AloftError ? error.failure.code : undefined;
-        if (code === NO_ACTIVE_SERVER && count < ATTEMPTS) continue;
+        const mayRepeat = code === NO_ACTIVE_SERVER || (code === ANSWER_LOST && !call.once);
+        if (mayRepeat && count < ATTEMPTS) continue;
         const absent = code === "server_outdated" || NO_SERVER.includes(errorCode(error) ?? "");
         if (!absent && !isDropped(error)) throw error;
         if (count === ATTEMPTS || (absent && !this.#startServer)) throw noServer(error);

@@ -20,8 +20,13 @@ export function collectConfig(flags: string[], env: Environment, cwd: string): C
   const project = sole
     ? undefined
     : (namedBy("SKYPILOT_PROJECT_CONFIG") ?? readSourceFileIfExists(locate(".sky.yaml")));
-  const catalog = env.ALOFT_CATALOG_DIR ? { catalog_dir: locate(env.ALOFT_CATALOG_DIR) } : {};
+  const catalog = collectCatalog(env, cwd);
   return { ...(user && { user }), ...(project && { project }), ...catalog, ...fromFlags(flags, locate) };
+}
+
+export function collectCatalog(env: Environment, cwd: string): Pick<ConfigSubmission, "catalog_dir"> {
+  const folder = env.ALOFT_CATALOG_DIR;
+  return folder ? { catalog_dir: resolve(cwd, expandHome(folder, env.HOME)) } : {};
 }
 
 function fromFlags(flags: string[], locate: (path: string) => string): ConfigSubmission {

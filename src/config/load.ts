@@ -2,6 +2,7 @@ import { expandHome } from "../base/files.ts";
 import { homeLayout } from "../base/home.ts";
 import type { ConfigSubmission } from "../protocol/submission.ts";
 import { readSourceFileIfExists } from "../task/text.ts";
+import { collectCatalog } from "./collect.ts";
 import { assignmentLayer, fileLayer, taskLayer } from "./layers.ts";
 import { mergeSettings } from "./merge.ts";
 import type { Config } from "./schema.ts";
@@ -36,6 +37,11 @@ export function loadConfig({ home, submission = {}, taskConfig }: ConfigRequest)
     assignments && assignmentLayer(assignments),
   ].filter((layer) => layer !== undefined);
   return { config: mergeLayers(layers, task), warnings: layers.flatMap((layer) => layer.warnings) };
+}
+
+/** For what the server does by itself or for remote callers, where its own variable counts. */
+export function loadServersConfig(home: string): ReturnType<typeof loadConfig> {
+  return loadConfig({ home, submission: collectCatalog(process.env, ".") });
 }
 
 /** A copy, because the layers are cached. `task` is the one among them that is a task's own. */

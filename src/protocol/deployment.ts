@@ -6,6 +6,8 @@ import type { Failure } from "./failure.ts";
 
 /** Makes a server that cannot listen end, where it would otherwise go on with its socket and keep trying. */
 export const MUST_LISTEN = "--must-listen";
+/** Something other than the CLI looks after this server, such as systemd. */
+export const IN_FOREGROUND = "--foreground";
 
 export interface Deployment {
   /** The flags of `api start`. */

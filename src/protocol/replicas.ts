@@ -7,8 +7,10 @@ export interface ReplicaInfo {
   epoch: number | null;
 }
 
-/** A standby could not pass a call on, or lost it on the way. */
+/** A standby could not pass a call on. */
 export const NO_ACTIVE_SERVER = "no_active_server";
+/** It did, and heard no answer, so the call may have been carried out. */
+export const ANSWER_LOST = "answer_lost";
 
 /** Has the server's program move the records and print the outcome, in place of serving. */
 export const MOVE_DATABASE = "--move-db";

@@ -3,6 +3,7 @@ import type { ContentfulStatusCode } from "hono/utils/http-status";
 import * as z from "zod";
 import { BUILD, isNewer } from "../base/build.ts";
 import { BUILD_HEADER, SSH_AGENT_HEADER } from "../protocol/api.ts";
+import { IN_FOREGROUND } from "../protocol/deployment.ts";
 import {
   ASK_ADMIN_FOR_LOG,
   type Failure,
@@ -40,6 +41,9 @@ const STATUSES_BY_CODE: Record<string, ContentfulStatusCode> = {
   rate_limited: 429,
 };
 
+/** A server that a command started in its place would lack its variables, and what looks after it. */
+const MAKES_WAY = !process.argv.includes(IN_FOREGROUND) && !process.env.ALOFT_REPLICA;
+
 const buildSchema = z.object({ version: z.string(), id: z.string(), builtAt: z.number() });
 
 export function httpStatusOf(refusal: Failure): ContentfulStatusCode {
@@ -60,7 +64,7 @@ export function createApp(services: Services, shutDown: (reason: string) => void
       return next();
     }
     const client = clientBuild(c.req.header(BUILD_HEADER));
-    if (client && isNewer(client, BUILD)) {
+    if (client && isNewer(client, BUILD) && MAKES_WAY) {
       c.header("connection", "close");
       shutDown(`a newer client, ${client.version} (${client.id}), is starting its own`);
       throw failure("conflict", "The server is older than this client, and is making way.", {

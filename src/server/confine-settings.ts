@@ -1,6 +1,6 @@
 // The settings of a remote caller. Only a team's server loads this.
 import { setImmediate } from "node:timers/promises";
-import { loadConfig } from "../config/load.ts";
+import { loadServersConfig } from "../config/load.ts";
 import { loadRemoteConfig, type RemoteSettings } from "../config/remote/load.ts";
 import { contextOf } from "../config/remote/settings.ts";
 import { AloftError, failure } from "../protocol/failure.ts";
@@ -31,9 +31,9 @@ export async function confinedSettings(
 }
 
 /** A mistake in the server's files is quoted to admins alone. */
-function serversOwn(home: string, isAdmin: boolean): ReturnType<typeof loadConfig> {
+function serversOwn(home: string, isAdmin: boolean): ReturnType<typeof loadServersConfig> {
   try {
-    return loadConfig({ home });
+    return loadServersConfig(home);
   } catch (error) {
     if (isAdmin || !(error instanceof AloftError)) throw error;
     throw failure("system", "The server's own config has a mistake in it.", {

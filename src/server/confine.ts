@@ -1,7 +1,7 @@
 // What a remote caller may not do to things that exist already, even as their owner or as an admin.
 // Each guard throws `forbidden`, and lets the private socket's caller through.
 import { assertOpenTo, powersIn } from "../clusters/closed-clusters.ts";
-import { type Config, loadConfig } from "../config/load.ts";
+import { type Config, loadServersConfig } from "../config/load.ts";
 import { tags } from "../config/remote/pods.ts";
 import { contextOf } from "../config/remote/settings.ts";
 import { isAllowedWebhook } from "../config/remote/webhooks.ts";
@@ -52,7 +52,7 @@ function assertCouldSubmit(
 /** `what` begins a sentence. A webhook's address is its secret, so it is not repeated. */
 export function assertMayNotify({ caller, settings, home }: Visit, url: string, what: string): void {
   if (!caller.isRemote || isAllowedWebhook(url, settings.allowed_webhooks)) return;
-  if (url === loadConfig({ home }).config.jobs?.webhook) return;
+  if (url === loadServersConfig(home).config.jobs?.webhook) return;
   throw forbidden(
     `${what} is not among the addresses that the server may call.`,
     "Leave it out, or ask an admin to add it to `allowed_webhooks` in the server's server.yaml.",
@@ -61,7 +61,7 @@ export function assertMayNotify({ caller, settings, home }: Visit, url: string, 
 
 export function assertMayApplyVolume({ caller, home }: Visit, spec: VolumeSpec): void {
   if (!caller.isRemote || caller.role === "admin") return;
-  const labels = tags(spec.labels, contextOf(loadConfig({ home }).config));
+  const labels = tags(spec.labels, contextOf(loadServersConfig(home).config));
   const asked = Object.entries({
     ...Object.fromEntries(labels.map(({ path }) => [`the label \`${path[0]}\``, true])),
     "`type: k8s-hostpath`": spec.type === "k8s-hostpath" || spec.config.host_path !== undefined,

@@ -18,7 +18,8 @@ const HOME_CHECK_MS = 2000;
 
 /** False if another server is listening. One that is starting or stepping down is waited for. */
 async function takeCharge(home: string): Promise<boolean> {
-  const { serverLock, socket } = homeLayout(home);
+  const { serverLock, socket, presence } = homeLayout(home);
+  if (existsSync(presence)) await (await import("./replicas/presence.ts")).assertNoNamesake(home);
   const startedAt = performance.now();
   while (!tryLock(serverLock)) {
     const rival = await tryConnect(socket);

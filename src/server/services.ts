@@ -20,7 +20,7 @@ import { SharedBlocks } from "../clusters/shared-blocks.ts";
 import { fileShipper } from "../clusters/ship-files.ts";
 import { Sweeper } from "../clusters/sweep.ts";
 import type { World } from "../clusters/world.ts";
-import { loadConfig } from "../config/load.ts";
+import { loadServersConfig } from "../config/load.ts";
 import { loadServerSettings, type ServerSettings } from "../config/server-settings.ts";
 import { deliver } from "../jobs/deliver.ts";
 import { JobFolders } from "../jobs/files.ts";
@@ -207,7 +207,7 @@ export async function startServices(
   void buckets.patrol(forever);
   void uploads.patrol(forever);
   void new LoginRenewer(world).patrol(forever);
-  void sweeper.patrol(async () => loadConfig({ home }).config, forever);
+  void sweeper.patrol(async () => loadServersConfig(home).config, forever);
   return {
     home,
     owner: accounts.owner,

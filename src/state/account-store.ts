@@ -22,6 +22,8 @@ export interface TokenRecord {
   label: string | null;
   /** The token that a code or a session came from, and ends with. */
   parentId?: string;
+  /** Is for a port that was opened on demand. It is not stored, and so ends when that does. */
+  isFleeting?: boolean;
   createdAt: number;
   createdBy: string;
   expiresAt: number;

@@ -105,7 +105,6 @@ test("a laptop's link opens a browser privately, works once, and is of no use to
   const sessions = async () => (await user.json(["tokens", "list"])).filter(({ kind }) => kind === "session");
   expect(await sessions()).toHaveLength(1);
   await user.killServer();
-  await user.ok(["dashboard", "--no-browser"]);
   expect(await sessions()).toEqual([]);
 });
 
@@ -191,7 +190,7 @@ test("under a proxy's path, a viewer sees every page and no button, and an admin
   const web = serviceUser();
   const catalog = join(web.root, "catalog");
   writeFiles(catalog, SMALL_CATALOG);
-  writeFiles(web.home, { "config.yaml": `catalog: {dir: ${catalog}}` });
+  web.env.ALOFT_CATALOG_DIR = "../catalog";
   const shared = await team(web);
   const proxy = await serve((incoming, outgoing) => {
     if (!incoming.url.startsWith("/ml/")) return outgoing.writeHead(404).end();

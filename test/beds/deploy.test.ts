@@ -73,7 +73,11 @@ test("a deployed server recovers a job with the laptop off, outlives crashes and
 
   await box.sh(`cd ${NODE}; echo 'log: {keep: 7} # mine' >>.aloft/server.yaml`);
   const certificate = readFileSync(deployed.ca_file, "utf8");
+  const failed = await laptop.run(["api", "deploy", "-y", "--port", "81", "--secret", "MY_KEY=another"]);
+  expect([failed.code, failed.stderr]).toEqual([1, expect.stringMatching(/port 81.*runs again as it was/s)]);
+  expect(await job()).toMatchObject({ recovery_count: 1 });
   const before = await serverPid();
+  expect(await box.sh(`tr '\\0' '\\n' </proc/${before}/environ`)).toContain(`MY_KEY=${SECRET}`);
   expect(await laptop.json(["api", "deploy", "-y"])).toMatchObject({ endpoint, upgraded: true, copied: [] });
   expect(await serverPid()).not.toBe(before);
   expect(readFileSync(deployed.ca_file, "utf8")).toBe(certificate);

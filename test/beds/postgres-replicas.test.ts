@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
@@ -10,7 +11,7 @@ import { lockHolder } from "../../src/base/lock.ts";
 import { openWebSocket } from "../../src/base/websocket-stream.ts";
 import { bed } from "../support/database.ts";
 import { gate, jobLines, journal } from "../support/gates.ts";
-import { installation, isRunning } from "../support/installation.ts";
+import { installation, isRunning, ROOT } from "../support/installation.ts";
 import { managed } from "../support/managed.ts";
 import { startForwarding } from "../support/port-forward.ts";
 import { serviceUser } from "../support/services.ts";
@@ -179,6 +180,19 @@ test("a standby passes on calls, streams and tunnels as whose they are, and take
     replica: { role: "standby" },
   });
 
+  // It sees none of this machine's processes, as in another container.
+  const elsewhere = [
+    "--pid",
+    "--kill-child",
+    "--mount-proc",
+    process.execPath,
+    join(ROOT, "dist/server.cjs"),
+  ];
+  const env = { ...user.env, ...holder.env };
+  const namesake = spawnSync("unshare", elsewhere, { env, timeout: 30_000, killSignal: "SIGKILL" });
+  expect([namesake.status, `${namesake.stderr}`]).toEqual([1, expect.stringContaining("named b is already")]);
+  expect(isRunning(holder.pids()[0])).toBe(true);
+
   const { stdout } = await user.ok(["launch", "-y", "-c", "c", "--infra", "local", "env"]);
   expect(jobLines(stdout).join("\n")).toContain("SKYPILOT_TASK_ID");
   const commandLines = [...standby.pids(), ...holder.pids()].map((pid) =>
@@ -209,6 +223,7 @@ test("a standby passes on calls, streams and tunnels as whose they are, and take
   await holder.stop();
   expect((await call(adminToken, "GET", "/api/clusters")).text).toContain('"name":"c"');
   expect(await standby.role()).toBe("active");
+  expect((await call(ann.token, "GET", "/api/clusters")).status).toBe(401);
   expect((await user.ok(["launch", "-y", "-c", "d", "--infra", "local", "env"])).stdout).not.toContain(
     PASSWORD,
   );

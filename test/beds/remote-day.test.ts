@@ -32,15 +32,8 @@ const COUNTER = `perl -MIO::Socket::INET -e '
 
 test("logs in, launches, follows, logs in to nodes, copies, forwards, runs a managed job and services, and cleans up", async () => {
   const [head, worker] = await hosts(2);
-  // The server's own setting, as a remote caller's folder means nothing to it. With none, it would download prices.
-  const config = `catalog: {dir: ${process.env.ALOFT_CATALOG_DIR}}\n`;
   const settings = "public_url: https://aloft.test\nallowed_service_hosts: [0.0.0.0]\n";
-  const {
-    server,
-    url,
-    user: addUser,
-    adminToken,
-  } = await team(labUser([head, worker], { config }), { settings });
+  const { server, url, user: addUser, adminToken } = await team(labUser([head, worker]), { settings });
   const [ann, bob] = [await addUser("ann"), await addUser("bob")];
   const proxy = await nginx(url, { idleSeconds: 1 });
   const network = await wire(proxy.port);

@@ -1,10 +1,12 @@
 // Starting a server that listens on TCP, and keeping it so.
 import { once } from "node:events";
 import { existsSync } from "node:fs";
+import { get as getPlainly } from "node:http";
 import { get } from "node:https";
 import { createServer } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { homeLayout } from "../../src/base/home.ts";
+import { BUILD_HEADER } from "../../src/protocol/api.ts";
 import { readDeployment } from "../../src/protocol/deployment.ts";
 import { writeCertificate } from "../support/certificate.ts";
 import { installation } from "../support/installation.ts";
@@ -52,7 +54,9 @@ test("a server stays on its port until `api stop`, and a port in use leaves it i
   intruder.close();
   await until(() => isHealthy(url));
 
-  await user.ok(["api", "stop"]);
+  const stopped = await user.ok(["api", "stop"], { env: { ALOFT_ENDPOINT: url } });
+  expect(stopped.stderr).toContain(`\`aloft ${start.join(" ")}\` opens that again`);
+  expect(stopped.stderr).toContain("this machine's own server");
   await user.ok(["status"]);
   expect(await isHealthy(url)).toBe(false);
 });
@@ -81,6 +85,11 @@ test("in the foreground it serves TLS as server.yaml says, and picks up a renewe
   const renewed = writeCertificate(user.home);
   await until(() => statusTrusting(renewed));
   expect(await statusTrusting(first)).toBeUndefined();
+
+  const newer = JSON.stringify({ version: "999.0.0", id: "newer", builtAt: Date.now() });
+  const call = { socketPath: homeLayout(user.home).socket, path: "/api/info", agent: false };
+  const [reply] = await once(getPlainly({ ...call, headers: { [BUILD_HEADER]: newer } }), "response");
+  expect(reply.resume().statusCode, "It makes way for no newer client").toBe(200);
 
   server.child.kill("SIGTERM");
   expect((await server.ended).code).toBe(0);

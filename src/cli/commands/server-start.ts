@@ -2,9 +2,11 @@
 import { statSync } from "node:fs";
 import { aloftHome, homeLayout } from "../../base/home.ts";
 import { stopLocalServer } from "../../client/local-server.ts";
+import { findLogin } from "../../client/login.ts";
 import { serverFile } from "../../client/own-server.ts";
 import {
   type Deployment,
+  IN_FOREGROUND,
   MUST_LISTEN,
   readDeployment,
   removeDeployment,
@@ -42,6 +44,7 @@ export async function start(ui: Ui, _args: string[], flags: Wanted & { foregroun
 }
 
 export async function stop(ui: Ui): Promise<number> {
+  const earlier = readDeployment(aloftHome());
   // First, or a command that starts the server again meanwhile would deploy it.
   removeDeployment(aloftHome());
   const pid = await stopLocalServer(aloftHome());
@@ -50,7 +53,28 @@ export async function stop(ui: Ui): Promise<number> {
       ? "Aloft's server is not running."
       : "Aloft's server has stopped. Jobs, autostop and endpoints go on, but nothing is recovered or scaled.",
   ]);
+  // Many a failure's next step is this command, which on a laptop amounts to a restart.
+  if (earlier?.bound) {
+    const command = startCommand(earlier.wanted, earlier.bound.port);
+    ui.warn([`It no longer listens at ${earlier.bound.url}. Only \`${command}\` opens that again.`]);
+  }
+  const endpoint = teamEndpoint();
+  if (endpoint) ui.warn([`This is about this machine's own server. Only an admin can restart ${endpoint}.`]);
   return EXIT.success;
+}
+
+function startCommand({ deploy, host, port }: Wanted, boundPort: number): string {
+  const flags = [deploy && "--deploy", host && `--host ${host}`, port !== undefined && `--port ${boundPort}`];
+  return ["aloft api start", ...flags.filter(Boolean)].join(" ");
+}
+
+/** A login that cannot be read is no reason to fail a stop. */
+function teamEndpoint(): string | undefined {
+  try {
+    return findLogin(aloftHome())?.endpoint;
+  } catch {
+    return undefined;
+  }
 }
 
 function wantedBy({ deploy, host, port }: Wanted): Wanted | undefined {
@@ -86,7 +110,7 @@ async function startInForeground(home: string, wanted: Wanted | undefined): Prom
   if (wanted) writeDeployment(home, { wanted, bound: present?.bound });
   const startedAt = Date.now();
   const env = { ...process.env, ALOFT_HOME: home };
-  const code = await runInForeground(process.execPath, [serverFile(), MUST_LISTEN], env);
+  const code = await runInForeground(process.execPath, [serverFile(), MUST_LISTEN, IN_FOREGROUND], env);
   const hasListened = (readDeployment(home)?.bound?.at ?? 0) >= startedAt;
   if (wanted && !hasListened) restoreDeployment(home, present);
   return code;

@@ -125,23 +125,38 @@ export function variableFiles(variables: Record<string, string>): Files {
 }
 
 export async function activate(shell: NodeShell, found: Found, build: string, files: Files): Promise<void> {
-  const { installing, current, builds, command } = ON_NODE;
-  const writes = Object.entries({ ...files, [command]: commandScript(found.folder) }).flatMap(
-    ([path, text]) => [
-      `mkdir -p ${quote(dirname(path))}`,
-      `printf %s ${quote(text)} >${quote(`${path}.new`)}`,
-      `mv ${quoteAll([`${path}.new`, path])}`,
-    ],
+  const { installing, current, builds, command, replaced } = ON_NODE;
+  const all = Object.entries({ ...files, [command]: commandScript(found.folder) });
+  const copyOf = (index: number) => join(replaced, String(index));
+  const writes = all.flatMap(([path, text], index) => [
+    `mkdir -p ${quote(dirname(path))}`,
+    `[ ! -e ${quote(path)} ] || cp -p ${quoteAll([path, copyOf(index)])}`,
+    `printf %s ${quote(text)} >${quote(`${path}.new`)}`,
+    `mv ${quoteAll([`${path}.new`, path])}`,
+  ]);
+  const undoings = all.map(
+    ([path], index) => `mv ${quoteAll([copyOf(index), path])} 2>/dev/null || rm -f ${quote(path)}`,
   );
+  const fresh = join(basename(builds), build);
   await shell.script("Starting the server", [
     `touch ${installing}`,
-    `trap 'rm -f ${installing}' EXIT`,
+    `trap 'rm -rf ${installing} ${replaced}' EXIT`,
+    `rm -rf ${replaced}; mkdir ${replaced}`,
     ...writes,
     `chmod 700 ${command}`,
     `previous=$(readlink ${current} || true)`,
-    `ln -sfn ${join(basename(builds), build)} ${current}`,
-    `${command} api stop`,
-    `${command} api start --deploy`,
+    "restart() {",
+    `  ln -sfn "$1" ${current} && ${command} api stop 2>/dev/null && ${command} api start --deploy`,
+    "}",
+    `if ! restart ${fresh}; then`,
+    '  [ -n "$previous" ] || exit 1',
+    ...undoings,
+    '  if restart "$previous" >/dev/null 2>&1; then echo "The server runs again as it was." >&2',
+    // The earlier build refuses records that the new one has migrated.
+    `  elif restart ${fresh} >/dev/null 2>&1; then echo "The new build runs, with the earlier settings." >&2`,
+    '  else echo "The server is down, so no job is recovered until this is mended." >&2; fi',
+    "  exit 1",
+    "fi",
     // Load balancers that the last build started may still read its files.
     `for old in ${builds}/*; do`,
     `  case $(basename "$old") in ${build} | "$(basename "$previous")") ;; *) rm -rf "$old" ;; esac`,

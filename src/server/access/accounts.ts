@@ -144,9 +144,9 @@ export class Accounts {
   }
 
   /** Good once, for a minute, and only to open a session as the same user. */
-  async issueCode(by: Caller): Promise<string> {
+  async issueCode(by: Caller, isFleeting = false): Promise<string> {
     const expiresAt = this.#clock.now() + LIFETIMES_MS.code;
-    const terms = { kind: "code", label: null, parentId: by.token?.id, expiresAt } as const;
+    const terms = { kind: "code", label: null, parentId: by.token?.id, expiresAt, isFleeting } as const;
     return (await this.#change(by, () => this.#mint(by, by.user, terms))).secret;
   }
 
@@ -161,7 +161,8 @@ export class Accounts {
       if (code.parentId && !parent) throw unauthenticated("The token that made this link has expired.");
       const ends = this.#clock.now() + LIFETIMES_MS.session;
       const expiresAt = Math.min(ends, parent?.expiresAt ?? ends);
-      return this.#mint(by, by.user, { kind: "session", label: null, parentId: parent?.id, expiresAt });
+      const terms = { label: null, parentId: parent?.id, expiresAt, isFleeting: code.isFleeting };
+      return this.#mint(by, by.user, { kind: "session", ...terms });
     });
   }
 
@@ -193,7 +194,7 @@ export class Accounts {
   async #mint(
     by: Caller,
     user: User,
-    terms: Pick<TokenRecord, "kind" | "label" | "parentId" | "expiresAt">,
+    terms: Pick<TokenRecord, "kind" | "label" | "parentId" | "expiresAt" | "isFleeting">,
   ): Promise<Issued> {
     await this.#makeRoom(by, user, terms.kind);
     const secret = `aloft_${randomBytes(32).toString("base64url")}`;
@@ -205,7 +206,7 @@ export class Accounts {
       createdAt: this.#clock.now(),
       createdBy: by.user.name,
     };
-    if (record.kind !== "code") await this.#store.addToken(record);
+    if (record.kind !== "code" && !record.isFleeting) await this.#store.addToken(record);
     this.#byHash.set(record.hash, record);
     return { secret, record };
   }

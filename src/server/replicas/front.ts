@@ -5,7 +5,7 @@ import { ignore, Notifier } from "../../base/async.ts";
 import { API_VERSION } from "../../protocol/api.ts";
 import { type Failure, summarize, toFailure } from "../../protocol/failure.ts";
 import type { Health } from "../../protocol/operations.ts";
-import { NO_ACTIVE_SERVER } from "../../protocol/replicas.ts";
+import { ANSWER_LOST, NO_ACTIVE_SERVER } from "../../protocol/replicas.ts";
 import type { Holder } from "../../state/postgres/lease.ts";
 import { DATABASE_UNREACHABLE } from "../../state/postgres/session.ts";
 import type { Arrival } from "../access/arrival.ts";
@@ -29,6 +29,12 @@ const NO_HOLDER: Failure = {
   code: NO_ACTIVE_SERVER,
   message: "This replica cannot reach the server's active one.",
   next: "Try again shortly. If it lasts, see that the replicas can reach each other's ALOFT_REPLICA_ADDRESS.",
+};
+const CUT: Failure = {
+  class: "transient",
+  code: ANSWER_LOST,
+  message: "The server's active replica was lost before it answered.",
+  next: "If you asked for a change, look whether it was made before you try again.",
 };
 
 const isForHealth = ({ method, url = "" }: IncomingMessage) =>
@@ -106,7 +112,7 @@ export class Front implements Handler {
       }
       const outcome = this.#relay && !isDown ? await this.#relay.pass(call()) : "unsent";
       if (outcome === "answered") return;
-      if (outcome === "cut") return refuse(call().outgoing, NO_HOLDER);
+      if (outcome === "cut") return refuse(call().outgoing, CUT);
       await this.#changes.next({ timeoutMs: RETRY_MS });
     }
   }

@@ -6,6 +6,7 @@ import { setTimeout } from "node:timers/promises";
 import { ALLOCATOR_SETTINGS } from "../../base/allocator.ts";
 import { ignore } from "../../base/async.ts";
 import { homeLayout } from "../../base/home.ts";
+import { MUST_LISTEN } from "../../protocol/deployment.ts";
 import type { Failure } from "../../protocol/failure.ts";
 import type { DatabaseAddress } from "../../state/postgres/address.ts";
 import { releaseLease } from "../../state/postgres/lease.ts";
@@ -13,6 +14,7 @@ import { Session } from "../../state/postgres/session.ts";
 import { logAt } from "../log.ts";
 import { processName } from "./configuration.ts";
 import { AS_REPLICA, DEPOSED, RESTARTED } from "./flags.ts";
+import { showPresence } from "./presence.ts";
 
 const PAUSE_AFTER_CRASH_MS = 2000;
 const STOP_TIMEOUT_MS = 5000;
@@ -25,6 +27,7 @@ export async function supervise(home: string, address: DatabaseAddress, report: 
   let child: ChildProcess | undefined;
   let isStopping = false;
   let hasListened = false;
+  showPresence(home);
   for (const output of [process.stdout, process.stderr]) output.on("error", ignore);
   for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"] as const) {
     process.on(signal, () => {
@@ -35,7 +38,8 @@ export async function supervise(home: string, address: DatabaseAddress, report: 
   }
 
   while (!isStopping && existsSync(homeLayout(home).serverLock)) {
-    const flags = hasListened ? [RESTARTED] : process.argv.slice(2);
+    const given = process.argv.slice(2);
+    const flags = hasListened ? [RESTARTED, ...given.filter((flag) => flag !== MUST_LISTEN)] : given;
     child = spawn(process.execPath, [...process.execArgv, __filename, AS_REPLICA, ...flags], {
       env: { ...process.env, ...ALLOCATOR_SETTINGS, ALOFT_DATABASE_URL: address.reveal() },
       stdio: ["ignore", "inherit", "inherit", "ipc"],

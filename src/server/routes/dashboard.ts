@@ -3,9 +3,7 @@ import { readDeployment } from "../../protocol/deployment.ts";
 import { checked } from "../input.ts";
 import { attemptViews } from "../job-attempts.ts";
 import { route } from "../route.ts";
-import type { Visit } from "../visit.ts";
 
-const STARTED_AT = Date.now();
 const jobId = z
   .string()
   .regex(/^\d{1,15}$/, "expected a whole number")
@@ -20,10 +18,12 @@ export const dashboardRoutes = [
     access: "viewer",
     reply: { json: "DashboardLink" },
     async handle({ visit }) {
-      await endStrandedSessions(visit);
       const base = await visit.baseUrl();
+      // An open tab goes on sending its token to whoever has the port after this server.
+      const isFleeting = base !== readDeployment(visit.home)?.bound?.url;
+      const code = await visit.accounts.issueCode(visit.caller, isFleeting);
       // After the `#`, where no proxy's log and no referrer has it.
-      return { url: `${base}/dashboard/#code=${await visit.accounts.issueCode(visit.caller)}` };
+      return { url: `${base}/dashboard/#code=${code}` };
     },
   }),
   route({
@@ -48,15 +48,3 @@ export const dashboardRoutes = [
     },
   }),
 ];
-
-/**
- * A laptop's last server gave up its port when it stopped, and an open tab goes on sending its token to whoever has
- * that port now. So those tokens are revoked before a new port is opened.
- */
-async function endStrandedSessions({ home, replica, accounts, owner }: Visit): Promise<void> {
-  if (replica || readDeployment(home)) return;
-  const stranded = accounts
-    .tokens()
-    .filter(({ kind, createdAt }) => kind === "session" && createdAt < STARTED_AT);
-  for (const { id } of stranded) await accounts.revoke({ user: owner, role: "admin", isRemote: false }, id);
-}

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { ignore, settlesWithin } from "../../base/async.ts";
-import { loadConfig } from "../../config/load.ts";
+import { loadServersConfig } from "../../config/load.ts";
 import { AloftError } from "../../protocol/failure.ts";
 import type { VolumeApplied, VolumeApplyBody, VolumeDeleteBody, VolumeInfo } from "../../protocol/volumes.ts";
 import type { ClusterRecord } from "../../state/records.ts";
@@ -49,7 +49,7 @@ export const volumeRoutes = [
         );
       const describe = ({ volume, user }: Listed) => ({ name: volume.name, user });
       const { chosen, unmatched } = select(caller, await listVolumes(visit), asked, describe);
-      const warnings = refresh ? await volumes.strays(loadConfig({ home }).config) : [];
+      const warnings = refresh ? await volumes.strays(loadServersConfig(home).config) : [];
       return { volumes: await volumeViews(visit, chosen), unmatched, warnings };
     },
   }),

@@ -136,6 +136,11 @@ test("what is not safe to repeat is sent again only if the server turned it away
   const { url, seen } = await scripted(refusal(429, { class: "transient" }), hangUp, json(200, {}));
   expect(await failureOf(clientOf(url).accounts.createToken())).toMatchObject({ class: "unknown_outcome" });
   expect(seen).toHaveLength(2);
+
+  const byStandby = (code) => refusal(503, { class: "transient", code });
+  const standby = await scripted(byStandby("no_active_server"), byStandby("answer_lost"), json(200, {}));
+  const cut = await failureOf(clientOf(standby.url).accounts.createToken());
+  expect([cut.class, standby.seen.length]).toEqual(["unknown_outcome", 2]);
 });
 
 test("verifies certificates, directly and through HTTPS_PROXY", async () => {
