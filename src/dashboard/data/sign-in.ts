@@ -6,6 +6,8 @@ import { type Login, session } from "./session.ts";
 
 const STORAGE_KEY = "aloft.login";
 const OTHER_TABS_MS = 200;
+/** A busy tab answers after the page has offered to sign in. */
+const SLOW_TABS_MS = 10_000;
 const DEAD_LINK = "That link has been used, or is more than a minute old.";
 
 /** Lets a link that is opened in a new tab find the session. Only this origin's pages can listen. */
@@ -40,9 +42,8 @@ function followLink(): boolean {
 async function resume(reason?: string): Promise<void> {
   try {
     const stored = sessionStorage.getItem(STORAGE_KEY);
-    const login: Login | undefined = stored ? JSON.parse(stored) : await askOtherTabs();
-    if (login) await signIn(login);
-    else session.set({ state: "out", reason });
+    const giveUp = () => session.set({ state: "out", reason });
+    await signIn(stored ? JSON.parse(stored) : await askOtherTabs(giveUp));
   } catch (error) {
     const hasEnded = isFailure(error, "auth");
     if (hasEnded) sessionStorage.removeItem(STORAGE_KEY);
@@ -51,11 +52,16 @@ async function resume(reason?: string): Promise<void> {
   }
 }
 
-function askOtherTabs(): Promise<Login | undefined> {
-  const signal = AbortSignal.timeout(OTHER_TABS_MS);
+/** Never settles if none answers, or if this tab has been signed in meanwhile. */
+function askOtherTabs(onSilence: () => void): Promise<Login> {
+  const silence = setTimeout(onSilence, OTHER_TABS_MS);
   return new Promise((resolve) => {
-    signal.addEventListener("abort", () => resolve(undefined));
-    tabs.addEventListener("message", ({ data }) => data !== "anyone?" && resolve(data), { signal });
+    const hear = ({ data }: MessageEvent<Login | "anyone?">) => {
+      if (data === "anyone?") return;
+      clearTimeout(silence);
+      if (session.current.state !== "in") resolve(data);
+    };
+    tabs.addEventListener("message", hear, { signal: AbortSignal.timeout(SLOW_TABS_MS) });
     tabs.postMessage("anyone?");
   });
 }
