@@ -36,8 +36,8 @@ export function installation() {
   const running = new Set();
   let isClosing = false;
 
-  /** Runs a program that must succeed. `stdout` is what `read` makes of its output, and `ms` its wall time. */
-  async function execute(program, args, { read = text } = {}) {
+  /** Runs a program that must succeed, unless it `mayFail`. `stdout` is what `read` makes of its output, and `ms` its wall time. */
+  async function execute(program, args, { read = text, mayFail = false } = {}) {
     const startedAt = performance.now();
     const stdio = ["ignore", "pipe", "pipe"];
     const child = spawn(program, args, { cwd: project, env, stdio, timeout: COMMAND_TIMEOUT_MS });
@@ -49,7 +49,7 @@ export function installation() {
       once(child, "close"),
     ]);
     const ms = performance.now() - startedAt;
-    if (code === 0) return { ms, stdout, stderr };
+    if (code === 0 || (mayFail && !signal)) return { ms, code, stdout, stderr };
     throw new Error(`${program} ${args.join(" ")} ended with ${signal ?? code}:\n${stdout}\n${stderr}`);
   }
 

@@ -12,10 +12,13 @@ export const residentMb = (pid) => reading(pid, "VmRSS");
 /** The kernel's own high-water mark since the process started, which misses no short peak. */
 export const peakMb = (pid) => reading(pid, "VmHWM");
 
+/** Each shared page is divided among the processes that share it. */
+export function proportionalMb(pid) {
+  return Number(/^Pss:\s+(\d+) kB$/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, "utf8"))?.[1]) / 1024;
+}
+
 /** Of a process and all below it. Pages that they share are counted once, as so many `ssh` processes share most. */
 export function familyMb(pid) {
-  const own =
-    Number(/^Pss:\s+(\d+) kB$/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, "utf8"))?.[1]) / 1024;
   const children = readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").split(" ").filter(Boolean);
-  return children.reduce((total, child) => total + familyMb(child), own);
+  return children.reduce((total, child) => total + familyMb(child), proportionalMb(pid));
 }

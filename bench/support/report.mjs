@@ -14,12 +14,15 @@ export function describeMachine() {
   };
 }
 
+export function formatMachine({ cpu, cores, memory_gb, platform, node, load }) {
+  return `${cpu}, ${cores} cores, ${memory_gb} GB, ${platform}, Node.js ${node}, load ${load} at the start`;
+}
+
 export function formatReport({ machine, suites }) {
-  const { cpu, cores, memory_gb, platform, node, load } = machine;
   const rows = suites.flatMap((suite) => suite.figures.map((figure) => [suite.name, ...cellsOf(figure)]));
   const problems = suites.filter(({ reason }) => reason);
   const paragraphs = [
-    `${cpu}, ${cores} cores, ${memory_gb} GB, ${platform}, Node.js ${node}, load ${load} at the start`,
+    formatMachine(machine),
     rows.length > 0 && table([["SUITE", "FIGURE", "MEASURED", "AT MOST", "VERDICT", "DETAIL"], ...rows]),
     problems.map(({ name, status, reason }) => `${name}: ${status}. ${reason}`).join("\n"),
   ];
@@ -31,7 +34,7 @@ function cellsOf({ name, value, unit, limit, met, detail = "" }) {
   return [name, `${measured} ${unit}`, String(limit), met ? "met" : "MISSED", detail];
 }
 
-function table(rows) {
+export function table(rows) {
   const widths = rows[0].map((_, column) => Math.max(...rows.map((row) => row[column].length)));
   const line = (row) => row.map((cell, column) => cell.padEnd(widths[column])).join("  ");
   return rows.map((row) => line(row).trimEnd()).join("\n");

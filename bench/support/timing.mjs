@@ -8,9 +8,9 @@ export function median(values) {
  * Runs the contenders in turns, so that a busy moment slows them all, and gives the median time of each.
  * A contender gets the round's number and returns `{ ms }`. Round 0 warms caches and is not counted.
  */
-export async function interleave(samples, contenders) {
+export async function interleave(samples, contenders, { warmUp = true } = {}) {
   const entries = Object.entries(contenders).map(([name, contender]) => ({ name, contender, times: [] }));
-  for (let round = 0; round <= samples; round++) {
+  for (let round = warmUp ? 0 : 1; round <= samples; round++) {
     for (const { contender, times } of entries) {
       const { ms } = await contender(round);
       if (round > 0) times.push(ms);
