@@ -42,6 +42,8 @@ for (const [name, measure] of Object.entries(MEASURES)) {
 }
 
 console.log(json ? JSON.stringify(report, null, 2) : format(report));
-console.error(`Every command and its output is in ${transcriptOf("benchmark")}, after ${Math.round(process.uptime())} s.`);
+console.error(
+  `Every command and its output is in ${transcriptOf("benchmark")}, after ${Math.round(process.uptime())} s.`,
+);
 // Servers, pods and files all end with the namespaces.
 process.exit(report.failures.length > 0 || report.figures.some(({ met }) => met === false) ? 1 : 0);

@@ -11,7 +11,9 @@ export function judge({ skypilot, aloft }, guide) {
   const differences = compared
     .filter((name) => !isDeepStrictEqual(skypilot[name], aloft[name]))
     .map((name) => {
-      const entry = DELIBERATE.find((known) => known.name.test(name) && isDeepStrictEqual(known.aloft, aloft[name]));
+      const entry = DELIBERATE.find(
+        (known) => known.name.test(name) && isDeepStrictEqual(known.aloft, aloft[name]),
+      );
       const row = entry && guide.includes(`\n| ${entry.row} |`) ? entry.row : null;
       return { name, skypilot: skypilot[name], aloft: aloft[name], row };
     });

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs SkyPilot for the side-by-side benchmark, and builds the pod image that suits it best.
 #
-#   install.sh FOLDER    afterwards: FOLDER/env/bin/{sky,python}, FOLDER/tools/bin and FOLDER/image.tar
+#   install.sh FOLDER    afterwards: FOLDER/env/bin/{sky,python}, FOLDER/tools/bin, FOLDER/wheels and FOLDER/image.tar
 #
 # Needs root, Debian 12, micromamba and the Kubernetes bed's packages. Each part is kept until its recipe changes.
 set -euo pipefail
@@ -42,6 +42,9 @@ async def async_check_network_connection():
 PYTHON
   "$DIR/env/bin/python" -m compileall -q "$changed"
 }
+
+# Before its first launch SkyPilot builds a wheel of itself, for which pip fetches these.
+install_wheels() { "$DIR/env/bin/python" -m pip download --dest "$DIR/wheels" setuptools wheel; }
 
 # Runs in a mount namespace of its own, with the image's /root in place, because an environment remembers its path.
 install_runtime() {
@@ -100,4 +103,5 @@ exec 9>"$DIR/aloft-peer.lock"
 flock 9
 ensure tools "python=3.11 uv netcat-openbsd"
 ensure env "$VERSION"
+ensure wheels "setuptools wheel"
 ensure image "$IMAGE_PACKAGES ${RUNTIME_PACKAGES[*]}"

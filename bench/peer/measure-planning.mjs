@@ -24,7 +24,9 @@ const DRY_RUN = {
 const planOneL4 = (tool) => printing(/g2-standard-4 .*✔/, tool.run(DRY_RUN[tool.name]));
 
 export async function* help(stage) {
-  yield timed(stage, { name: "--help", goal: GOAL }, (tool) => printing(/^ +launch\b/m, tool.run(["--help"])));
+  yield timed(stage, { name: "--help", goal: GOAL }, (tool) =>
+    printing(/^ +launch\b/m, tool.run(["--help"])),
+  );
 }
 
 export async function* status(stage) {
@@ -56,10 +58,13 @@ export async function* dryRunCold(stage) {
 
 export async function* pipeline(stage) {
   await stage.onClouds();
-  await stage.each(({ user }) => writeFiles(user.project, { "pipeline.yaml": ["name: eight\n", ...TASKS].join("---\n") }));
+  await stage.each(({ user }) =>
+    writeFiles(user.project, { "pipeline.yaml": ["name: eight\n", ...TASKS].join("---\n") }),
+  );
   const plans = {
     // It plans a pipeline only before it asks whether to launch, and takes the end of input as no.
-    skypilot: (tool) => printing(/Proceed\?/, tool.run(["jobs", "launch", "pipeline.yaml"], { mayFail: true })),
+    skypilot: (tool) =>
+      printing(/Proceed\?/, tool.run(["jobs", "launch", "pipeline.yaml"], { mayFail: true })),
     aloft: (tool) => tool.run(["plan", "--clouds", "all", "pipeline.yaml"]),
   };
   yield timed(stage, { name: "plan of eight tasks", goal: GOAL, runs: 2 }, async (tool) => {

@@ -13,7 +13,8 @@ const MANY = 1000;
 const ANSWER = "echo $((6 * 7))";
 const ANSWERED = /\) 42$[\s\S]*Job finished \(status: SUCCEEDED\)/m;
 
-const launchPod = (tool, cluster) => printing(ANSWERED, tool.run(["launch", "-y", "-c", cluster, ...POD, ANSWER]));
+const launchPod = (tool, cluster) =>
+  printing(ANSWERED, tool.run(["launch", "-y", "-c", cluster, ...POD, ANSWER]));
 
 /** Gives each tool a cluster that stays. As a tool's first launch, it also warms its caches. */
 async function withStandingCluster(stage) {
@@ -52,7 +53,11 @@ export async function* podMemory(stage) {
 /** Both tools keep their clusters in a SQLite table of that name. */
 const COPY_OF = {
   skypilot: (row, name) => ({ ...row, name, cluster_hash: randomUUID() }),
-  aloft: (row, name) => ({ ...row, name, data: JSON.stringify({ ...JSON.parse(row.data), name, id: randomUUID() }) }),
+  aloft: (row, name) => ({
+    ...row,
+    name,
+    data: JSON.stringify({ ...JSON.parse(row.data), name, id: randomUUID() }),
+  }),
 };
 
 function addCopies(tool, database) {
@@ -75,14 +80,21 @@ export async function* manyClusters(stage) {
       assert.equal(result.stdout.match(/^(copy-\d+|standing) .* UP /gm)?.length, MANY);
       return result;
     } finally {
-      editRecords(tool.database, (database) => database.exec("delete from clusters where name like 'copy-%'"));
+      editRecords(tool.database, (database) =>
+        database.exec("delete from clusters where name like 'copy-%'"),
+      );
     }
   });
 }
 
 export async function* serverMemory(stage) {
   await stage.each((tool) => tool.run(["status"]));
-  yield { name: "the server's memory after that work", unit: "MB", goal: 10, ...(await stage.each(serverMb)) };
+  yield {
+    name: "the server's memory after that work",
+    unit: "MB",
+    goal: 10,
+    ...(await stage.each(serverMb)),
+  };
 }
 
 export async function* recovery(stage) {

@@ -4,7 +4,8 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { sharedWithPods } from "./stage.mjs";
 
-const SCRAPED = /Job submitted, ID: \d+|(Managed )?Job ID: \d+|Cluster name: \S+|Job finished \(status: \w+\)|^Job \d+: \w+/gm;
+const SCRAPED =
+  /Job submitted, ID: \d+|(Managed )?Job ID: \d+|Cluster name: \S+|Job finished \(status: \w+\)|^Job \d+: \w+/gm;
 
 export function steady(text) {
   return text

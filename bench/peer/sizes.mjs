@@ -31,7 +31,8 @@ export async function serverMb(tool) {
 
 /** Of all the pod's processes but the one that looks. */
 export async function podMb({ user }, pod) {
-  const script = 'for p in /proc/[0-9]*; do [ "$p" = /proc/$$ ] || grep -s ^Pss: "$p/smaps_rollup"; done; true';
+  const script =
+    'for p in /proc/[0-9]*; do [ "$p" = /proc/$$ ] || grep -s ^Pss: "$p/smaps_rollup"; done; true';
   const { stdout } = await user.run("kubectl", ["exec", pod, "--", "sh", "-c", script]);
   return sum(stdout.match(/\d+/g).map(Number)) / 1024;
 }

@@ -90,9 +90,11 @@ export const TASKS = {
     return { ...ofCommand(result), files: lines(readShared(tool, "overlaid-1")) };
   },
 
-  "failing run": (tool) => attempt(tool, ["exec", "duo", "--num-nodes", "2", "echo says bye; sleep 1; exit 7"]),
+  "failing run": (tool) =>
+    attempt(tool, ["exec", "duo", "--num-nodes", "2", "echo says bye; sleep 1; exit 7"]),
 
-  "failing setup": (tool) => attempt(tool, ["launch", "-y", "-c", "duo", "--num-nodes", "2", "bad-setup.yaml"]),
+  "failing setup": (tool) =>
+    attempt(tool, ["launch", "-y", "-c", "duo", "--num-nodes", "2", "bad-setup.yaml"]),
 
   async cancel(tool) {
     const detached = await attempt(tool, ["exec", "duo", "-d", "-n", "long", "sleep 1000"]);

@@ -61,6 +61,8 @@ export function skypilot(transcript) {
     PATH: [join(PEER, "env/bin"), env.PATH].join(delimiter),
     SKYPILOT_DISABLE_USAGE_COLLECTION: "1",
     NO_GCE_CHECK: "true",
+    PIP_NO_INDEX: "1",
+    PIP_FIND_LINKS: join(PEER, "wheels"),
   });
   const home = join(userHome, ".sky");
   const database = join(home, "state.db");
@@ -83,7 +85,8 @@ export function skypilot(transcript) {
     },
     async useKubernetes(next) {
       configure(next);
-      if (existsSync(database)) editRecords(database, (records) => records.exec("drop trigger if exists keep_clouds"));
+      if (existsSync(database))
+        editRecords(database, (records) => records.exec("drop trigger if exists keep_clouds"));
       await self.run(["check", "kubernetes"]);
     },
     /** Its quickest way to run them: in its server, rather than in a controller's pod. */
