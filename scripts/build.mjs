@@ -23,7 +23,7 @@ function bundlesIn(layer, fileName, kind) {
     .filter(([file]) => existsSync(file));
 }
 
-/** Keeps what most commands never use out of the CLI's and the server's start-up. */
+/** Keeps what most commands never use out of the CLI's start-up. */
 const quickStart = {
   name: "quick-start",
   setup({ onResolve, onLoad }) {
@@ -44,13 +44,6 @@ const quickStart = {
     onResolve({ filter: /^node:child_process$/ }, ({ path, importer }) =>
       importer.includes("/node_modules/commander/") ? { path, namespace: "lazy" } : undefined,
     );
-    // Hono's adapter loads http2 only to ask whether a request came that way, and Aloft's never do.
-    onResolve({ filter: /^node:http2$/ }, ({ path, importer }) =>
-      importer.includes("/node_modules/@hono/node-server/") ? { path, namespace: "no-http2" } : undefined,
-    );
-    onLoad({ filter: /./, namespace: "no-http2" }, () => ({
-      contents: "export class Http2ServerRequest {} export const constants = {};",
-    }));
     onLoad({ filter: /./, namespace: "lazy" }, ({ path }) => ({
       contents: `module.exports = new Proxy({}, { get: (_, name) => require("${path}")[name] });`,
     }));

@@ -4,7 +4,7 @@ import { MEASURES } from "./measures.mjs";
 import { transcriptOf } from "./places.mjs";
 import { setStage } from "./stage.mjs";
 
-const { json, names } = JSON.parse(process.argv[2]);
+const { json, once, names } = JSON.parse(process.argv[2]);
 
 function judged(measure, figure) {
   const ratio = figure.skypilot / figure.aloft;
@@ -29,7 +29,7 @@ function format({ machine, figures, failures }) {
 }
 
 const report = { machine: describeMachine(), figures: [], failures: [] };
-const stage = setStage(transcriptOf("benchmark"));
+const stage = { ...setStage(transcriptOf("benchmark")), runsOnce: once };
 for (const [name, measure] of Object.entries(MEASURES)) {
   if (names.length > 0 && !names.includes(name)) continue;
   console.error(`Measuring ${name}`);

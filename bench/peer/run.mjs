@@ -8,7 +8,7 @@ import { whatIsMissing } from "../support/needs.mjs";
 import { MEASURES } from "./measures.mjs";
 import { PEER, ROOT } from "./places.mjs";
 
-const USAGE = `Usage: npm run -s bench:peer -- [--json] [MEASURE...]
+const USAGE = `Usage: npm run -s bench:peer -- [--json] [--once] [MEASURE...]
        npm run -s bench:peer -- compare
 Measures: ${Object.keys(MEASURES).join(", ")}`;
 const EXIT = { usage: 2, incomplete: 3 };
@@ -16,10 +16,10 @@ const here = (file) => join(ROOT, "bench/peer", file);
 
 function readArguments() {
   try {
-    const options = { json: { type: "boolean" }, help: { type: "boolean", short: "h" } };
+    const options = { json: { type: "boolean" }, once: { type: "boolean" }, help: { type: "boolean", short: "h" } };
     const { values, positionals } = parseArgs({ options, allowPositionals: true });
     const isComparison = positionals.includes("compare");
-    if (isComparison && (positionals.length > 1 || values.json)) throw new Error("`compare` stands alone.");
+    if (isComparison && (positionals.length > 1 || values.json || values.once)) throw new Error("`compare` stands alone.");
     const unknown = positionals.find((name) => !Object.hasOwn(MEASURES, name));
     if (!isComparison && unknown !== undefined) throw new Error(`There is no measure named ${unknown}.`);
     return { ...values, isComparison, names: positionals };
@@ -38,7 +38,7 @@ async function runScript(script, ...args) {
   if (code !== 0) process.exit(code ?? 128 + constants.signals[signal]);
 }
 
-const { help, json, isComparison, names } = readArguments();
+const { help, isComparison, ...choices } = readArguments();
 if (help) {
   console.log(USAGE);
   process.exit(0);
@@ -50,5 +50,5 @@ if (missing) {
 }
 
 await runScript(here("install.sh"), PEER);
-const work = isComparison ? [here("compare.mjs")] : [here("benchmark.mjs"), JSON.stringify({ json, names })];
+const work = isComparison ? [here("compare.mjs")] : [here("benchmark.mjs"), JSON.stringify(choices)];
 await runScript(here("enter.sh"), process.execPath, ...work);

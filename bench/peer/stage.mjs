@@ -10,7 +10,7 @@ import { aloft, skypilot } from "./tools.mjs";
 export const POD = ["--infra", "k8s", "--cpus", "0.5", "--memory", "2", "--image-id", `docker:${PEER_IMAGE}`];
 const BED_PROGRAMS = join(process.env.ALOFT_K8S_TOOLS ?? "/var/tmp/aloft-k8s-tools", "bin");
 
-export function once(make) {
+function once(make) {
   let made;
   return () => {
     made ??= make();
