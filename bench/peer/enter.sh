@@ -20,6 +20,7 @@ mkdir "$TMPDIR"
 namespace=
 
 tear_down() {
+  trap '' INT TERM
   if [[ $namespace ]]; then { kill -KILL "$namespace" && wait "$namespace"; } 2>/dev/null || true; fi
   # The node has ended with the namespace, and its number means nothing out here. This removes its cgroups.
   rm -f "$ALOFT_K8S_DIR/run/node.pid"
