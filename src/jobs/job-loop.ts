@@ -15,8 +15,9 @@ const MAX_PAUSE_MS = 60_000;
 const DEFAULT_RETENTION_DAYS = 30;
 
 export async function driveJob(turn: JobTurn): Promise<void> {
-  const { clock, observer } = turn.world;
+  const { clock, observer, giveWay } = turn.world;
   for (let faults = 0, fatal: unknown; ; ) {
+    if (giveWay) await giveWay();
     try {
       turn.beginStep();
       if (fatal && !turn.hasEnded) await endTask(turn, "FAILED_CONTROLLER", toFailure(fatal));

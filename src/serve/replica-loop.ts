@@ -20,9 +20,10 @@ const STEPS: Record<Exclude<Replica["stage"], "gone">, (step: ReplicaStep) => Pr
 };
 
 export async function driveReplica(turn: ServiceTurn, id: number, alarm: Alarm): Promise<void> {
-  const { clock, observer } = turn.world;
+  const { clock, observer, giveWay } = turn.world;
   const contact: ReplicaStep["contact"] = { status: null, misses: 0, judgeAt: null };
   for (let faults = 0; ; ) {
+    if (giveWay) await giveWay();
     const signal = alarm.beginStep();
     const replica = turn.replica(id);
     if (!replica || replica.stage === "gone") return;

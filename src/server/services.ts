@@ -51,6 +51,7 @@ import { logUnexpected, openLog } from "./log.ts";
 import { countChange, recoveries } from "./metrics.ts";
 import { Overview } from "./overview.ts";
 import { SshAliases } from "./ssh-aliases.ts";
+import { turnTaker } from "./turn-taker.ts";
 import { Uploads } from "./uploads.ts";
 
 /** How long the first `status` after a restart waits to learn of autostops that fired meanwhile. */
@@ -133,6 +134,7 @@ export async function startServices(
     shipFiles: fileShipper(pool, home),
     sendRclone: rcloneSender(pool, home),
     sshKeys: () => aliases.nodeKeys(),
+    giveWay: turnTaker(),
     observer: {
       requestChanged(id) {
         requestUpdates.emit(id);

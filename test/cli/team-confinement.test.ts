@@ -307,6 +307,10 @@ test("what would hold up the server for everyone, or reach an admin's host path,
   expect(await refusalOf("clusters/c/launch", taskOf(marked))).toContain("Only an admin");
   expect((await call(ann.token, "GET", "/api/jobs")).body.tasks).toEqual([]);
 
+  // Each fails at once and lets the next begin, with nothing to wait for in between.
+  await asUser("jobs", order({ task: taskOf({}), num_jobs: 1000, max_parallel: 1 }));
+  expect((await call(ann.token, "GET", "/api/jobs?limit=1")).body.counts.PENDING).toBeGreaterThan(0);
+
   // Being its owner is not enough, as when an admin has since been made a user.
   const database = await openDatabase(homeLayout(server.home).database);
   for (const name of ["open", "closed"]) {
