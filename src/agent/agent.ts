@@ -31,6 +31,7 @@ import { JobReporter } from "./queue/job-news.ts";
 import { JobQueue } from "./queue/job-queue.ts";
 import type { Head } from "./queue/job-run.ts";
 import { JobStore } from "./queue/job-store.ts";
+import { adoptTopology, assertSpare, peersOf } from "./queue/resizing.ts";
 import { Workers } from "./queue/workers.ts";
 import { relayToReplica } from "./replica-relay.ts";
 import { writeClientFiles } from "./ssh/ranks/client-files.ts";
@@ -148,12 +149,21 @@ export class Agent {
       renewBuckets: ({ accesses }) => buckets.renew(accesses),
       flushBuckets: async ({ limitSeconds }) => ({ unsent: await buckets.flush(limitSeconds) }),
       lead: async (topology) => {
-        const nodes = topology.nodes.map(({ ip, sshPort }) => ({ ip, sshPort }));
-        const peers = { cluster: topology.cluster.cluster_name, nodes };
-        node.settings.update({ topology, peers });
+        const peers = peersOf(topology);
+        adoptTopology(this.#head, topology);
         this.#meet(peers);
         const probes = await Promise.all(workers.all().map((link) => link.probe(peers)));
         return { idle: autostop.report(), unreachable: probes.flatMap((problem) => problem ?? []) };
+      },
+      narrow: async ({ nodes, isTrial }) => {
+        assertSpare(this.#head, nodes);
+        if (isTrial) return {};
+        const whole = this.#head.topology();
+        const topology = { ...whole, nodes: whole.nodes.slice(0, nodes) };
+        const peers = peersOf(topology);
+        adoptTopology(this.#head, topology);
+        this.#meet(peers);
+        return done(Promise.all(workers.all().map((link) => link.probe(peers))));
       },
       idle: () => autostop.report(),
       workersLost: ({ indexes, reason }) => {

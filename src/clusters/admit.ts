@@ -56,6 +56,15 @@ export function admitLaunch(submission: TaskSubmission, submitter: Submitter): A
   return admitted;
 }
 
+/** `num_nodes` is 1 unless it is set, and a forgotten flag must not remove every worker. */
+export function admitResize({ overrides }: TaskSubmission, { numNodes }: Task): void {
+  if (numNodes > 1 || overrides?.num_nodes !== undefined) return;
+  throw failure("invalid_request", "`--resize` needs the number of nodes.", {
+    code: "usage",
+    next: "Add `--num-nodes N`.",
+  });
+}
+
 export function admitFiles(task: Task, submitter: Submitter): void {
   refuseUnbuilt({ "`store: volume`": task.storageMounts.some((mount) => mount.store === "volume") });
   checkPaths(task, submitter);

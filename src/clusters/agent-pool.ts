@@ -77,9 +77,10 @@ export class AgentPool implements Agents {
     }
   }
 
-  disconnect(cluster: ClusterRecord): void {
+  disconnect(cluster: ClusterRecord, from = 0): void {
     const prefix = `${cluster.fleet?.allocation.id}/`;
-    for (const [key, link] of this.#links) if (key.startsWith(prefix)) this.#close(key, link);
+    for (const [key, link] of this.#links)
+      if (key.startsWith(prefix) && Number(key.slice(prefix.length)) >= from) this.#close(key, link);
   }
 
   closeAll(): void {

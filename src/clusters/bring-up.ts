@@ -193,8 +193,7 @@ async function wereTakenAway(turn: Turn): Promise<boolean> {
   }
 }
 
-async function connect(turn: Turn): Promise<void> {
-  const isBooting = turn.cluster.status !== "UP";
+export async function connect(turn: Turn, isBooting = turn.cluster.status !== "UP"): Promise<void> {
   const { bootMs = 0 } = (await providerOf(turn)).capabilities;
   if (isBooting)
     await turn.step(turn.fleet.allocation.nodes === 1 ? "Connecting to the node" : "Connecting to the nodes");
@@ -216,7 +215,7 @@ export async function inRounds(turn: Turn, keepTrying: boolean, round: () => Pro
       const cause = failureOf(turn, error);
       if (!keepTrying || !canClearByWaiting(cause) || !turn.exists()) throw error;
       // A half-started cluster is not left running through the wait.
-      if (turn.cluster.owed?.action === "stop") await settleOwed(turn);
+      if (turn.cluster.owed && turn.cluster.owed.action !== "remove") await settleOwed(turn);
       const pauseMs = backoffMs(count, clock.random(), FIRST_ROUND_PAUSE_MS, MAX_ROUND_PAUSE_MS);
       const message = `Waiting ${Math.round(pauseMs / 1000)} s to try again. ${summarize(cause).slice(0, 200)}`;
       await turn.save({

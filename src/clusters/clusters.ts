@@ -6,7 +6,7 @@ import { assertOwns, isOwn, requestIdTaken } from "../state/owners.ts";
 import type { Order, RequestRecord, User } from "../state/records.ts";
 import { ClusterLoop } from "./cluster-loop.ts";
 import { isManaged } from "./managed.ts";
-import { assertCanStop, refuseIfReplica } from "./teardown.ts";
+import { assertCanStop, isOnItsWayDown, refuseIfReplica } from "./teardown.ts";
 import { noSuchCluster } from "./turn.ts";
 import type { World } from "./world.ts";
 
@@ -113,7 +113,8 @@ export class Clusters {
   async cancel(request: RequestRecord): Promise<void> {
     if (isRequestFinished(request.status)) return;
     const isTeardown = request.kind === "stop" || request.kind === "down";
-    if (isTeardown && (await this.#world.store.cluster(request.clusterName))?.owed) {
+    const cluster = isTeardown && (await this.#world.store.cluster(request.clusterName));
+    if (cluster && isOnItsWayDown(cluster)) {
       throw failure(
         "conflict",
         `The \`${request.kind}\` of ${request.clusterName} has begun, and cannot be taken back.`,

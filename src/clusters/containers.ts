@@ -23,7 +23,8 @@ export async function refuseUnusedLogin(turn: Turn): Promise<void> {
   });
 }
 
-export async function makeContainers(turn: Turn): Promise<void> {
+/** On the nodes from index `from` on. */
+export async function makeContainers(turn: Turn, from = 0): Promise<void> {
   const { allocation, machines, config } = turn.fleet;
   const provider = await providerOf(turn);
   const { containers, bootMs = 0 } = provider.capabilities;
@@ -43,7 +44,7 @@ export async function makeContainers(turn: Turn): Promise<void> {
     classes: [...PASSING_FAULTS, "unreachable" as const],
   };
   await allToEnd(
-    machines.map((machine) =>
+    machines.slice(from).map((machine) =>
       withRetries(() => provider.connect(allocation, machine, operation), retry).then(
         (stream) => void stream.destroy(),
         (error) => hasFailed.abort(error),

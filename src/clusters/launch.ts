@@ -14,6 +14,7 @@ import { refuseAutostopOfServer } from "./hosted-server.ts";
 import { isNewsOfChange } from "./machines.ts";
 import { mendBuckets, remountBuckets } from "./mount-buckets.ts";
 import { refresh } from "./refresh.ts";
+import { assertCanResize, grow, isGrowingFor, resize } from "./resize.ts";
 import { demandOn, runTask } from "./run-task.ts";
 import { assertBucketsMounted } from "./task-buckets.ts";
 import { bindVolumes } from "./task-volumes.ts";
@@ -36,19 +37,28 @@ export async function launch(turn: Turn, stored: OrderOf<"launch">): Promise<voi
     const placement = order.managed?.placement ?? { preferred };
     let wasUp = false;
     await inRounds(turn, order.retryUntilUp, async () => {
+      if (order.resize && turn.exists() && isGrowingFor(turn.cluster, task)) await grow(turn, task, "again");
+      await finishEarlierResize(turn);
       if (turn.exists() && turn.cluster.status !== "UP") await learnTrueStatus(turn);
       if (turn.exists() && turn.cluster.status === "TERMINATING") await settleOrThrow(turn);
       if (!turn.exists())
         await turn.create(newCluster(turn, order), { type: "step", message: "Finding a place" });
-      else if (turn.cluster.everUp) demandOn(turn.cluster, task);
-      else await adoptDemand(turn, order);
+      else if (!turn.cluster.everUp) await adoptDemand(turn, order);
+      else if (order.resize) await assertCanResize(turn.world, turn.cluster, task);
+      else demandOn(turn.cluster, task);
       if (!areBucketsReady) await readyBuckets(turn, order);
       areBucketsReady = true;
       wasUp = turn.cluster.status === "UP";
+      const wasStopped = turn.cluster.status === "STOPPED" || turn.cluster.owed?.action === "stop";
       await bringUp(turn, { config, autostop: task.autostop, hooks: task.hooks, placement });
+      if (order.resize) await resize(turn, task, wasStopped);
     });
     await runTask(turn, order, wasUp);
   });
+}
+
+async function finishEarlierResize(turn: Turn): Promise<void> {
+  if (turn.exists() && turn.cluster.fleet?.surplus) await settleOrThrow(turn);
 }
 
 /** Before any machine is paid for. A managed job's were made and filled when it was submitted. */
@@ -70,6 +80,7 @@ export async function start(turn: Turn, stored: OrderOf<"start">): Promise<void>
   refuseIfManaged(turn);
   const order = { ...stored, config: settingsOn(turn, stored.config) };
   await inRounds(turn, order.retryUntilUp, async () => {
+    if (turn.cluster.status !== "TERMINATING") await finishEarlierResize(turn);
     await learnTrueStatus(turn);
     if (turn.cluster.status === "TERMINATING") throw beingRemoved(turn.cluster);
     if (turn.cluster.status === "UP" && !order.force && order.autostop === null) return;
@@ -121,6 +132,8 @@ async function despiteStaleRecord(turn: Turn, work: () => Promise<void>): Promis
   } catch (error) {
     const isSuspicious = isNewsOfChange(error) || isFailure(error, "unreachable");
     if (!seemedUp || !isSuspicious || turn.request.submittedTo || !turn.exists()) throw error;
+    // It may be a new node that did not answer, and those are not bought twice.
+    if (turn.cluster.owed && turn.cluster.everUp) throw error;
     await refresh(turn);
     // Unreachable for the second time in a row is an answer. A third try would only keep the user waiting.
     if (turn.exists() && turn.cluster.problem?.class === "unreachable") throw error;

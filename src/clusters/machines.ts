@@ -124,10 +124,10 @@ async function powerOn(turn: Turn, call: Call<Machine[]>): Promise<void> {
 }
 
 /** Acts at once to stop the bill, and again once nothing that was sent earlier can still land. */
-async function powerOff(turn: Turn, call: Call<void>): Promise<void> {
+async function powerOff(turn: Turn, call: Call<void>, from = 0): Promise<void> {
   const until = await doubtUntil(turn);
   const isInDoubt = until !== null && until > turn.now();
-  turn.world.agents.disconnect(turn.cluster);
+  turn.world.agents.disconnect(turn.cluster, from);
   await callAsOwner(turn, CHANGE_DEADLINE_MS, call);
   if (!isInDoubt) return;
   if (until > turn.now()) {
@@ -139,9 +139,28 @@ async function powerOff(turn: Turn, call: Call<void>): Promise<void> {
 
 /** `onDoubt` is called at each error that may have left something behind. */
 export function createMachines(turn: Turn, onDoubt: () => void): Promise<void> {
-  return powerOn(turn, async (provider, ...args) => {
+  return make(turn, onDoubt, (provider, ...args) => provider.create(...args));
+}
+
+export function growMachines(turn: Turn, from: number, onDoubt: () => void): Promise<void> {
+  return make(turn, onDoubt, (provider, allocation, operation) => {
+    if (!provider.grow) throw new Error("This provider cannot add nodes.");
+    return provider.grow(allocation, from, operation);
+  });
+}
+
+export function shrinkMachines(turn: Turn, to: number): Promise<void> {
+  const shrink: Call<void> = (provider, allocation, operation) => {
+    if (!provider.shrink) throw new Error("This provider cannot remove nodes.");
+    return provider.shrink(allocation, to, operation);
+  };
+  return powerOff(turn, shrink, to);
+}
+
+function make(turn: Turn, onDoubt: () => void, call: Call<Machine[]>): Promise<void> {
+  return powerOn(turn, async (...args) => {
     try {
-      return await provider.create(...args);
+      return await call(...args);
     } catch (error) {
       if (toFailure(error).code !== "nothing_created") onDoubt();
       throw error;

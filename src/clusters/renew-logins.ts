@@ -5,6 +5,7 @@ import { AloftError, type Failure, summarize, toFailure } from "../protocol/fail
 import type { ClusterBuckets, ClusterRecord } from "../state/records.ts";
 import { renewBuckets } from "./attach-buckets.ts";
 import { issueLogin, needsOf, renewalTime } from "./bucket-logins.ts";
+import { isOnItsWayDown } from "./teardown.ts";
 import type { World } from "./world.ts";
 
 /** Timers stand still while a machine sleeps, so the clock is looked at this often. */
@@ -43,9 +44,11 @@ export class LoginRenewer {
     const ids = new Set(clusters.map(({ id }) => id));
     for (const id of this.#schedules.keys()) if (!ids.has(id)) this.#schedules.delete(id);
     for (const cluster of clusters) {
-      const { id, buckets, status, owed, fleet } = cluster;
+      const { id, buckets, status, fleet } = cluster;
       const isRunning =
-        status !== "STOPPED" && !owed && fleet?.machines.some(({ state }) => state === "running");
+        status !== "STOPPED" &&
+        !isOnItsWayDown(cluster) &&
+        fleet?.machines.some(({ state }) => state === "running");
       if (!buckets?.renewAt || !isRunning || this.#underWay.has(id)) continue;
       const known = this.#schedules.get(id);
       const schedule =

@@ -8,7 +8,7 @@ import { type Accelerator, hostsOf } from "../protocol/offer.ts";
 import type { ClusterRecord, ManagedLaunch, Order } from "../state/records.ts";
 import type { Task } from "../task/types.ts";
 import { isNewsOfChange, openPorts } from "./machines.ts";
-import { mountBuckets } from "./mount-buckets.ts";
+import { mountBuckets, remountBuckets } from "./mount-buckets.ts";
 import { PASSING_FAULTS, withRetries } from "./retry.ts";
 import { assertMounted } from "./task-volumes.ts";
 import type { Turn } from "./turn.ts";
@@ -30,13 +30,17 @@ export function demandOn(cluster: ClusterRecord, task: Task): Accelerator | null
     fleet.allocation.nodes,
   );
   if ("accelerator" in fit) return fit.accelerator;
+  const lacksNodes = task.numNodes * hostsOf(fleet.allocation.offer) > fleet.allocation.nodes;
+  const resize = lacksNodes
+    ? ` \`aloft launch -c ${name} --resize --num-nodes ${task.numNodes}\` adds nodes.`
+    : "";
   throw failure(
     "infeasible",
-    `The task does not fit cluster ${name}, and a cluster is never resized or moved.`,
+    `The task does not fit cluster ${name}, and a cluster keeps its place and its kind of machine.`,
     {
       code: "resources_mismatch",
       detail: fit.mismatches.join("\n"),
-      next: `Ask for what ${name} has, or launch a cluster that fits with \`aloft launch -c NEW_NAME\`.`,
+      next: `Ask for what ${name} has, or launch a cluster that fits with \`aloft launch -c NEW_NAME\`.${resize}`,
     },
   );
 }
@@ -48,7 +52,10 @@ export async function runTask(turn: Turn, order: TaskOrder, wasUp: boolean): Pro
   const accelerator = demandOn(turn.cluster, task);
   const ports = task.resources.flatMap((wanted) => wanted.ports);
   if (order.kind === "launch" && !sent) {
-    await mountBuckets(turn, order.buckets ?? [], order.config);
+    const { buckets = [], config, resize } = order;
+    // Whoever only changes the number of nodes does not mean to lose their mounts.
+    if (resize && buckets.length === 0) await remountBuckets(turn, config);
+    else await mountBuckets(turn, buckets, config);
     await openPorts(turn, ports);
   }
 

@@ -1,8 +1,10 @@
 // Stopping and removing. Either stays owed, and on record, until the provider has confirmed it.
+import { ignore } from "../base/async.ts";
+import { plural } from "../base/words.ts";
 import { AloftError, type Failure, failure, summarize, toFailure } from "../protocol/failure.ts";
 import type { ClusterRecord, Order, Shutdown } from "../state/records.ts";
 import { guardHostedServer } from "./hosted-server.ts";
-import { deleteMachines, stopMachines } from "./machines.ts";
+import { deleteMachines, shrinkMachines, stopMachines } from "./machines.ts";
 import { backoffMs } from "./retry.ts";
 import { failureNote, type Turn } from "./turn.ts";
 import { flushBeforeDown, flushBeforeStop, mayLoseWrites } from "./unsent-writes.ts";
@@ -78,11 +80,16 @@ export async function down(turn: Turn, order: Extract<Order, { kind: "down" }>):
 
 /** Hooks and a graceful end. A head that cannot be reached does not hold up the teardown. Tells if it was. */
 async function letHeadPrepare(turn: Turn, event: "stop" | "down", { graceful }: Shutdown): Promise<boolean> {
-  const { hooks, status, owed, fleet } = turn.cluster;
+  const { hooks, status, fleet } = turn.cluster;
   const hasHooks = hooks.some((hook) => hook.events.includes(event));
   // The head must know that what follows is no preemption.
   const mustBeTold = event === "down" && hooks.some((hook) => hook.events.includes("preemption"));
-  if (!(hasHooks || graceful || mustBeTold) || owed || !fleet?.machines.length || status === "STOPPED")
+  if (
+    !(hasHooks || graceful || mustBeTold) ||
+    isOnItsWayDown(turn.cluster) ||
+    !fleet?.machines.length ||
+    status === "STOPPED"
+  )
     return false;
   if (hasHooks || graceful)
     await turn.step(graceful ? "Waiting for the jobs to end" : `Running the \`${event}\` hooks`);
@@ -105,6 +112,10 @@ async function letHeadPrepare(turn: Turn, event: "stop" | "down", { graceful }: 
   }
 }
 
+export function isOnItsWayDown({ owed }: ClusterRecord): boolean {
+  return owed !== null && owed.action !== "trim";
+}
+
 export async function settleOrThrow(turn: Turn): Promise<void> {
   const problem = await settleOwed(turn);
   if (problem) throw new AloftError(problem);
@@ -116,8 +127,7 @@ export async function settleOwed(turn: Turn): Promise<Failure | undefined> {
   if (!owed) return undefined;
   const isFirstTry = owed.tries === 0;
   try {
-    await (owed.action === "stop" ? stopNow(turn, isFirstTry) : removeNow(turn, isFirstTry));
-    return undefined;
+    await { stop: stopNow, remove: removeNow, trim: trimNow }[owed.action](turn, isFirstTry);
   } catch (error) {
     turn.signal.throwIfAborted();
     if (!(error instanceof AloftError)) turn.world.observer.bug(error);
@@ -128,18 +138,56 @@ export async function settleOwed(turn: Turn): Promise<Failure | undefined> {
     await turn.save({ cluster, note: isNews ? failureNote(problem, "note") : undefined });
     return problem;
   }
+  // A stop may leave a trim to be done.
+  return settleOwed(turn);
 }
 
 async function stopNow(turn: Turn, announce: boolean): Promise<void> {
   if (turn.cluster.fleet) {
+    await dismissSurplus(turn);
     const status = turn.cluster.status === "STOPPED" ? "STOPPED" : "INIT";
     if (announce) await turn.step(`Stopping ${turn.name}`, { cluster: { status } });
     await stopMachines(turn);
   }
+  const owed = turn.cluster.fleet?.surplus ? { action: "trim" as const, tries: 0, dueAt: 0 } : null;
   await turn.save({
-    cluster: { status: "STOPPED", owed: null, problem: null },
+    cluster: { status: "STOPPED", owed, problem: null },
     fleet: turn.cluster.fleet ? { changedAt: turn.now(), doubtUntil: null } : undefined,
     note: { type: "done", message: `Cluster ${turn.name} is stopped.` },
+  });
+}
+
+async function trimNow(turn: Turn, announce: boolean): Promise<void> {
+  const { surplus, allocation } = turn.fleet;
+  if (!surplus) return turn.save({ cluster: { owed: null } });
+  await dismissSurplus(turn);
+  if (announce)
+    await turn.step(`Removing ${plural(allocation.nodes - surplus.from, "node")} of ${turn.name}`);
+  await shrinkMachines(turn, surplus.from);
+  await dropSurplus(turn);
+}
+
+/** From here on nothing is sent to them, and no launch takes them up again. */
+async function dismissSurplus(turn: Turn): Promise<void> {
+  const { surplus, machines } = turn.fleet;
+  if (!surplus) return;
+  const members = machines.filter(({ index }) => index < surplus.from);
+  if (surplus.state === "leaving" && members.length === machines.length) return;
+  // If the head has heard of them and cannot be told now, the next health check tells it.
+  if (surplus.state === "joining" && surplus.billed > 0)
+    await turn.call(0, "narrow", { nodes: surplus.from, isTrial: false }).catch(ignore);
+  await turn.save({ fleet: { surplus: { ...surplus, state: "leaving" }, machines: members } });
+}
+
+/** The caller has made sure that none of those machines exists. */
+export async function dropSurplus(turn: Turn): Promise<void> {
+  const { allocation, surplus } = turn.fleet;
+  const { owed } = turn.cluster;
+  const nodes = surplus?.from ?? allocation.nodes;
+  await turn.save({
+    cluster: { owed: owed?.action === "trim" ? null : owed, problem: null },
+    fleet: { allocation: { ...allocation, nodes }, surplus: undefined, changedAt: turn.now() },
+    note: { type: "done", message: `Cluster ${turn.name} has ${plural(nodes, "node")}.` },
   });
 }
 
@@ -150,11 +198,13 @@ async function removeNow(turn: Turn, announce: boolean): Promise<void> {
   await turn.forget({ type: "done", message: `Cluster ${turn.name} is removed.` });
 }
 
-function unfinished(name: string, action: "stop" | "remove", cause: Failure): Failure {
+const UNDONE = { stop: "stopped", remove: "removed", trim: "rid of its extra nodes" };
+
+function unfinished(name: string, action: keyof typeof UNDONE, cause: Failure): Failure {
   const giveUp = action === "remove" ? ` \`aloft down --purge ${name}\` forgets the cluster instead.` : "";
   return {
     ...cause,
-    message: `Cluster ${name} could not be ${action === "stop" ? "stopped" : "removed"}. ${cause.message}`,
+    message: `Cluster ${name} could not be ${UNDONE[action]}. ${cause.message}`,
     next: `${cause.next ?? ""} Aloft keeps trying for as long as its server runs.${giveUp}`.trim(),
   };
 }

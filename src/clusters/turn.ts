@@ -3,7 +3,7 @@ import type { TimelineEvent } from "../protocol/api.ts";
 import { type Failure, failure, summarize } from "../protocol/failure.ts";
 import type { ClusterRecord, Fleet, RequestRecord } from "../state/records.ts";
 import type { Change } from "../state/store.ts";
-import { accrueUsage, billFor, pastCluster } from "./usage.ts";
+import { accrueUsage, billsFor, pastCluster } from "./usage.ts";
 import type { Reach, World } from "./world.ts";
 
 export interface Note {
@@ -131,16 +131,17 @@ export class Turn implements Reach {
     const requestId = this.#request?.id ?? null;
     const owner = { clusterId: this.#clusterId, managedJob: this.#managedJob };
     const about = { clusterName: this.name, ...owner, requestId, at: this.now() };
-    const statusBefore = this.#cluster?.status;
+    const before = this.#cluster;
     const after = change.removal ? undefined : (change.cluster ?? this.#cluster);
     const event = note && { ...about, ...note, failure: note.failure ?? null };
-    const whole = { ...change, event, bill: billFor(this.#cluster, after, about.at) };
+    const whole = { ...change, event, bills: billsFor(this.#cluster, after, about.at) };
     await store.commit(whole);
     observer.recorded?.(whole);
     this.#cluster = after;
     this.#request = change.request ?? this.#request;
     if (requestId) observer.requestChanged(requestId);
-    if (this.#cluster?.status === statusBefore) return;
+    const isResized = after?.everUp && after.fleet?.allocation.nodes !== before?.fleet?.allocation.nodes;
+    if (after?.status === before?.status && !isResized) return;
     for (const warning of await observer.statusChanged(this.name, this.#cluster)) await this.warn(warning);
   }
 }

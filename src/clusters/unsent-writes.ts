@@ -1,6 +1,6 @@
 // Before a cluster is stopped or removed, the writes in its mounts' caches are seen off.
 import { nodeLabel, type UnsentWrites, unsentInWords } from "../protocol/agent.ts";
-import { failure, summarize } from "../protocol/failure.ts";
+import { AloftError, failure, summarize } from "../protocol/failure.ts";
 import type { ClusterRecord, Order } from "../state/records.ts";
 import { flushBuckets } from "./attach-buckets.ts";
 import { takesWrites } from "./task-buckets.ts";
@@ -47,6 +47,26 @@ export async function flushBeforeDown(turn: Turn, order: DownOrder, hasWaited: b
     );
   }
   for (const writes of unsent) await turn.warn(`${withReason(writes)}. They are lost with the cluster.`);
+}
+
+/** Throws if removing the nodes from index `from` on would lose files. */
+export async function flushBeforeShrink(turn: Turn, from: number): Promise<void> {
+  if (!cachesWrites(turn.cluster)) return;
+  await turn.step("Waiting for writes to reach their buckets");
+  const fleet = { ...turn.fleet, machines: turn.fleet.machines.filter(({ index }) => index >= from) };
+  const { unsent, unknown } = await flushBuckets(turn.world, { ...turn.cluster, fleet }, null, turn);
+  if (unknown[0]) throw new AloftError(unknown[0].failure);
+  const stuck = unsent.filter(({ files }) => files > 0);
+  if (stuck.length === 0) return;
+  throw failure(
+    "conflict",
+    `Cluster ${turn.name} keeps its nodes, which hold writes that are not uploaded.`,
+    {
+      code: "upload_failed",
+      detail: stuck.map(withReason).join("\n"),
+      next: "The cluster goes on trying. Resize it once they are uploaded.",
+    },
+  );
 }
 
 /** In seconds. Null waits for as long as there is progress. */

@@ -1,7 +1,7 @@
 // How long a cluster's machines have run, and what that is estimated to have cost. Pure.
 import { hourlyCostOfMachines } from "../protocol/offer.ts";
 import type { Bill } from "../state/bills.ts";
-import type { ClusterRecord, PastCluster } from "../state/records.ts";
+import type { ClusterRecord, Fleet, PastCluster } from "../state/records.ts";
 
 type Usage = ClusterRecord["usage"];
 
@@ -10,27 +10,32 @@ export function usageAt({ seconds, cost, running }: Usage, now: number): { secon
   return { seconds: seconds + elapsed, cost: cost + (elapsed / 3600) * (running?.hourlyCost ?? 0) };
 }
 
-/** Opens or closes the running interval, to match the cluster as it is about to be saved. */
+/** Opens, closes or renews the running interval, to match the cluster as it is about to be saved. */
 export function accrueUsage({ usage, fleet, status }: ClusterRecord, now: number): Usage {
   const isBilled = fleet !== null && fleet.machines.length > 0 && status !== "STOPPED";
-  if (isBilled === (usage.running !== null)) return usage;
-  const running = isBilled
-    ? { since: now, hourlyCost: hourlyCostOfMachines(fleet.allocation.offer, fleet.allocation.nodes) }
-    : null;
-  return { ...usageAt(usage, now), running };
+  const hourlyCost = isBilled ? hourlyCostOfFleet(fleet) : undefined;
+  if (hourlyCost === usage.running?.hourlyCost) return usage;
+  return { ...usageAt(usage, now), running: hourlyCost === undefined ? null : { since: now, hourlyCost } };
 }
 
-/** The bill that a change of a cluster opens or closes. Free machines have none. */
-export function billFor(
+function hourlyCostOfFleet({ allocation, surplus }: Fleet): number {
+  return hourlyCostOfMachines(allocation.offer, surplus ? surplus.from + surplus.billed : allocation.nodes);
+}
+
+/** The bill that a change of a cluster closes, and then the one that it opens. Free machines have none. */
+export function billsFor(
   before: ClusterRecord | undefined,
   after: ClusterRecord | undefined,
   now: number,
-): Bill | undefined {
+): Bill[] {
   const [was, is] = [before?.usage.running, after?.usage.running];
   const cluster = after ?? before;
-  const running = is ?? was;
-  if (!cluster || !running?.hourlyCost || (was && is)) return undefined;
-  return { clusterId: cluster.id, user: cluster.user, ...running, until: is ? null : now };
+  if (!cluster || was?.hourlyCost === is?.hourlyCost) return [];
+  const payer = { clusterId: cluster.id, user: cluster.user };
+  return [
+    ...(was?.hourlyCost ? [{ ...payer, ...was, until: now }] : []),
+    ...(is?.hourlyCost ? [{ ...payer, ...is, until: null }] : []),
+  ];
 }
 
 export function pastCluster(

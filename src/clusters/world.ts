@@ -19,8 +19,8 @@ export interface Agents {
     request: CallRequest<Name>,
     reach: Reach,
   ): Promise<CallReply<Name>>;
-  /** Aloft is about to stop or delete the nodes, so losing them is no news. */
-  disconnect(cluster: ClusterRecord): void;
+  /** Aloft is about to stop or delete the nodes, or those from an index on, so losing them is no news. */
+  disconnect(cluster: ClusterRecord, from?: number): void;
 }
 
 export interface Shipment {
@@ -50,7 +50,7 @@ export interface World {
   observer: {
     requestChanged(id: string): void;
     progressed(requestId: string, progress: Progress): void;
-    /** A cluster has come, gone or changed its status. The change is reported to its user only after this. */
+    /** A cluster has come, gone or changed its status or size. The change is reported to its user only after this. */
     statusChanged(name: string, cluster: ClusterRecord | undefined): Promise<string[]>;
     recorded?(change: Change): void;
     bug(error: unknown): void;

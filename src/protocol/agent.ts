@@ -325,6 +325,8 @@ export const AGENT_CALLS = {
     request: topologySchema,
     reply: z.object({ idle: idleReportSchema, unreachable: z.array(failureSchema) }),
   },
+  /** Keeps new jobs off all but the first `nodes` nodes, or refuses if a job needs the others. */
+  narrow: { request: z.object({ nodes: z.int().min(1), isTrial: z.boolean() }), reply: nothing },
   idle: { request: nothing, reply: idleReportSchema },
   workersLost: { request: z.object({ indexes: z.array(z.int()), reason: z.string() }), reply: nothing },
   setPolicy: {

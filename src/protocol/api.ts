@@ -51,6 +51,7 @@ export interface PlanRow extends Candidate {
 export interface PreviewBody {
   /** With this, having no room now gives an empty plan and not a failure. */
   retry_until_up?: boolean;
+  resize?: boolean;
   task: TaskSubmission;
   config?: ConfigSubmission;
 }
@@ -60,6 +61,8 @@ export interface LaunchPreview {
   /** Set when the launch would reuse this cluster, in which case `candidates` is empty. */
   cluster: Cluster | null;
   num_nodes: number;
+  /** Set when `resize` would change the cluster: the workers that would come or go, and its new price an hour. */
+  resize?: { added: string[]; removed: string[]; hourly_cost: number };
   /** Best first. */
   candidates: PlanRow[];
   /** Why the plan is what it is, such as that `local` was taken because nothing else is enabled. */
@@ -196,6 +199,8 @@ export interface LaunchBody extends ExecBody {
   retry_until_up?: boolean;
   no_setup?: boolean;
   fast?: boolean;
+  /** Adds workers to the cluster, or removes its last ones and their disks, to match `num_nodes`. */
+  resize?: boolean;
 }
 
 export interface AutostopBody extends RequestBody {

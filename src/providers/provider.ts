@@ -158,6 +158,19 @@ export interface Provider {
   /** Resolves when nothing made for the allocation is left. What is already gone is no error. */
   delete(allocation: Allocation, operation: Operation): Promise<void>;
   /**
+   * Makes the nodes from index `from` on, and gives every machine once all run. `allocation.nodes` is the new size.
+   * It never makes or starts an earlier node. Errors are as for `create`, and the caller then shrinks it back.
+   * A provider has both this and `shrink`, or its clusters cannot be resized.
+   */
+  grow?(allocation: Allocation, from: number, operation: Operation): Promise<Machine[]>;
+  /**
+   * Resolves when nothing is left of the nodes from index `to` on, whether they ran, were stopped or were never made.
+   * `allocation.nodes` is still the old size. The others are untouched, and a later `grow` may use the indexes again.
+   */
+  shrink?(allocation: Allocation, to: number, operation: Operation): Promise<void>;
+  /** A sentence on why this allocation cannot be brought to `nodes`, found without any network call. */
+  whyFixed?(allocation: Allocation, nodes: number, config: Config): Promise<string | undefined>;
+  /**
    * What the head left, as JSON, of how its managed jobs ended. It lasts until `delete`, which ends the head first.
    * A later head of the same allocation does not hide it. Null if there is none. Throws if that cannot be told, since a finished job would be run again.
    */
@@ -207,4 +220,12 @@ export interface ProviderContext {
   catalog: Catalog;
   /** The agent's bundle, which goes to every node. */
   agent: { content: Buffer; build: Build };
+}
+
+/** For `discover`. Each machine says how many there were when it was made, and the largest number covers them all. */
+export function widestOfEach(allocations: Allocation[]): Allocation[] {
+  const widest = new Map<string, Allocation>();
+  for (const found of allocations)
+    if (found.nodes >= (widest.get(found.id)?.nodes ?? 0)) widest.set(found.id, found);
+  return [...widest.values()];
 }

@@ -120,7 +120,7 @@ export const workFields = {
 const shutdown = { ...request, graceful: flag, graceful_timeout: z.number().min(0).optional() };
 
 export const REQUEST_BODIES: { [Kind in keyof RequestBodies]: z.ZodType<RequestBodies[Kind]> } = {
-  launch: z.strictObject({ ...workFields, retry_until_up: flag, no_setup: flag, fast: flag }),
+  launch: z.strictObject({ ...workFields, retry_until_up: flag, no_setup: flag, fast: flag, resize: flag }),
   exec: z.strictObject(workFields),
   start: z.strictObject({
     ...request,
@@ -139,6 +139,7 @@ export const previewBody: z.ZodType<PreviewBody> = z.strictObject({
   task: taskSchema,
   config: configSchema,
   retry_until_up: flag,
+  resize: flag,
 });
 export const cancelBody: z.ZodType<CancelBody> = z.strictObject({
   request_id: requestId.optional(),

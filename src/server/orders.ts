@@ -1,5 +1,5 @@
 // Turns a request's body into the order that is stored, refusing at once what could only fail later.
-import { admitExec, admitLaunch } from "../clusters/admit.ts";
+import { admitExec, admitLaunch, admitResize } from "../clusters/admit.ts";
 import { BucketPlanner } from "../clusters/task-buckets.ts";
 import { bindVolumes } from "../clusters/task-volumes.ts";
 import type { AutostopBody, RequestBodies, RequestKind, StopBody } from "../protocol/api.ts";
@@ -19,6 +19,7 @@ export const ORDERS: {
 } = {
   async launch(body, visit, cluster) {
     const { task, warnings } = admitLaunch(body.task, visit.caller);
+    if (body.resize) admitResize(body.task, task);
     const settings = await settingsFor(visit, body.config, task);
     const existing = await visit.world.store.cluster(cluster);
     const bound = await bindVolumes(visit.world.store, task);
@@ -34,6 +35,7 @@ export const ORDERS: {
         config: settings.config,
         yaml: redactedYaml(task),
         ...flags,
+        resize: body.resize,
       },
       warnings: [...warnings, ...settings.warnings, ...plan.warnings],
     };

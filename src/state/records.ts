@@ -36,6 +36,11 @@ export interface Fleet {
   changedAt: number;
   /** Until when a create or start that got no clear answer may still take effect. `open`: one is under way. */
   doubtUntil: number | "open" | null;
+  /**
+   * During a resize, the allocation's nodes from this index on are no part of the cluster, and their removal is owed.
+   * `leaving` is final. `billed` is how many of them are known to exist.
+   */
+  surplus?: { from: number; state: "joining" | "leaving"; billed: number };
 }
 
 export interface ClusterRecord {
@@ -54,8 +59,9 @@ export interface ClusterRecord {
   /**
    * What is to be done once no request is under way, and tried again until it is. A launch or a start notes
    * its own undoing here before it begins, so that no way of failing can leave machines running.
+   * `trim` removes the fleet's surplus, which a `stop` also goes on to do.
    */
-  owed: { action: "stop" | "remove"; tries: number; dueAt: number } | null;
+  owed: { action: "stop" | "remove" | "trim"; tries: number; dueAt: number } | null;
   /** Lets the head into its workers. */
   secret: string;
   autostop: Autostop | null;
@@ -190,6 +196,7 @@ export type Order =
       retryUntilUp: boolean;
       noSetup: boolean;
       fast: boolean;
+      resize?: boolean;
       managed?: ManagedLaunch;
     } & Work)
   | ({ kind: "exec" /** Set for a remote caller. */; remote?: { isAdmin: boolean } } & Work)

@@ -21,7 +21,7 @@ export interface Change {
   removal?: { name: string; past: PastCluster | null };
   request?: RequestRecord;
   event?: NewEvent;
-  bill?: Bill;
+  bills?: Bill[];
 }
 
 const DAY_MS = 86_400_000;
@@ -69,7 +69,7 @@ export class Store {
     });
   }
 
-  async #commit({ cluster, removal, request, event, bill }: Change): Promise<void> {
+  async #commit({ cluster, removal, request, event, bills = [] }: Change): Promise<void> {
     await this.#db.transaction().execute(async (db) => {
       if (cluster) {
         const data = JSON.stringify(cluster);
@@ -93,7 +93,7 @@ export class Store {
         const row = { finished_at: request.finishedAt, data: JSON.stringify(request) };
         await db.updateTable("requests").set(row).where("id", "=", request.id).execute();
       }
-      if (bill) await writeBill(db, bill);
+      for (const bill of bills) await writeBill(db, bill);
       if (event) await db.insertInto("events").values(eventRow(event)).execute();
     });
   }

@@ -6,8 +6,17 @@ import { idleFor, SimUser, type Wish } from "./frame/user.ts";
 import type { Workload } from "./run.ts";
 
 const NAMES = ["red", "green", "blue"];
-const WHEN_UP = { launch: 2, exec: 2, start: 1, stop: 5, down: 1.5, autostop: 1.5, refresh: 2 };
-const OTHERWISE = { launch: 3, exec: 0.5, start: 5, stop: 1, down: 1, autostop: 0.3, refresh: 2 };
+const WHEN_UP = { launch: 2, resize: 3, exec: 2, start: 1, stop: 5, down: 1.5, autostop: 1.5, refresh: 2 };
+const OTHERWISE = {
+  launch: 3,
+  resize: 1.5,
+  exec: 0.5,
+  start: 5,
+  stop: 1,
+  down: 1,
+  autostop: 0.3,
+  refresh: 2,
+};
 
 function anyAutostop(random: Random) {
   return idleFor(random.between(0, 2), random.pick(["stop", "stop", "down"]));
@@ -44,6 +53,8 @@ function command(sim: Simulation, user: SimUser, name: string): Promise<unknown>
         ...flags,
       });
     }
+    case "resize":
+      return user.launch(name, { resize: true, nodes: random.between(1, 4), run, ...flags });
     case "exec":
       return user.exec(name, { run });
     case "start":

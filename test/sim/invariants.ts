@@ -59,10 +59,11 @@ const everyMachineOnRecord: Invariant = {
   watch(sim, broken) {
     const machines = answerableMachines(sim);
     const check = () => {
-      for (const { id, allocation, account } of machines()) {
+      for (const { id, index, allocation, account } of machines()) {
         const fleet = sim.records.get(allocation.clusterName)?.fleet;
         if (fleet?.allocation.nameOnCloud !== allocation.nameOnCloud || fleet.account !== account)
           broken(`${id} of ${allocation.clusterName} is on no record`);
+        else if (index >= fleet.allocation.nodes) broken(`${id} is a node too many for its record`);
       }
     };
     sim.events.on("machine", check);
@@ -80,27 +81,34 @@ const noDiskDestroyed: Invariant = {
   name: "no disk of an ever-up cluster is deleted unasked",
   watch(sim, broken) {
     const everUp = new Set<string | undefined>();
+    /** The smallest size that each cluster has been asked for since it was last at rest. */
+    const askedSizes = new Map<string, number>();
     const toRemove = new Set<string | undefined>();
     const mayAutodown = new Set<string>();
     // A purged cluster keeps its autodown, whatever is asked of the next one by its name.
     const purgedWithAutodown = new Set<string | undefined>();
     sim.events.on("commit", ({ cluster, removal }, before) => {
-      if (cluster?.status === "UP") everUp.add(cluster.fleet?.allocation.nameOnCloud);
+      const members = cluster?.fleet?.machines.slice(0, cluster.fleet.surplus?.from) ?? [];
+      if (cluster?.status === "UP") for (const { id } of members) everUp.add(id);
       if (removal && mayAutodown.has(removal.name))
         purgedWithAutodown.add(before?.fleet?.allocation.nameOnCloud);
     });
     onOrder(sim, (order, name, status) => {
       if (order.kind === "down") toRemove.add(sim.records.get(name)?.fleet?.allocation.nameOnCloud);
+      if (order.kind === "launch" && order.resize)
+        askedSizes.set(name, Math.min(order.task.numNodes, askedSizes.get(name) ?? Infinity));
+      if (status !== "RUNNING" && !sim.records.get(name)?.owed) askedSizes.delete(name);
       const autostop = autostopIn(order);
       if (autostop !== "off" && autostop?.down) mayAutodown.add(name);
       else if (autostop && status === "SUCCEEDED") mayAutodown.delete(name);
     });
-    sim.events.on("machine", ({ id, state, allocation }, _before, by) => {
-      if (state !== "gone" || by === "outside" || !everUp.has(allocation.nameOnCloud)) return;
+    sim.events.on("machine", ({ id, index, state, allocation }, _before, by) => {
+      if (state !== "gone" || by === "outside" || !everUp.has(id)) return;
       const isAsked =
         by === "agent"
           ? mayAutodown.has(allocation.clusterName) || purgedWithAutodown.has(allocation.nameOnCloud)
-          : toRemove.has(allocation.nameOnCloud);
+          : toRemove.has(allocation.nameOnCloud) ||
+            index >= (askedSizes.get(allocation.clusterName) ?? Infinity);
       if (!isAsked) broken(`${id} of ${allocation.clusterName} was deleted by the ${by}`);
     });
   },

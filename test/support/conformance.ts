@@ -60,6 +60,12 @@ export function driver(provider, config = {}, usual = {}) {
       ...Object.fromEntries(
         ["create", "list", "start", "stop", "delete", "lastWords"].map((method) => [method, call(method)]),
       ),
+      async resize(nodes) {
+        const size = allocation.nodes;
+        if (nodes < size) await provider.shrink({ ...allocation }, nodes, operation);
+        allocation.nodes = nodes;
+        return nodes > size ? provider.grow({ ...allocation }, size, operation) : undefined;
+      },
       connect: (machine) => provider.connect(allocation, machine, operation),
     };
   }
@@ -161,6 +167,32 @@ export function conformance(name, setUp, { isCloud = false, isLive = false } = {
       expect(await cluster.list()).toEqual([]);
       await cluster.delete();
       expect(await failureOf(cluster.connect(machines[0]))).toMatchObject({ code: "node_gone" });
+    });
+
+    test("adds and removes workers if it can, leaves the head alone, and each step can be repeated", async () => {
+      const { provider, config, installation, plan } = await setUp();
+      expect(typeof provider.shrink).toBe(typeof provider.grow);
+      if (!provider.grow) return;
+      const cluster = await plan();
+      const { allocation, operation } = cluster;
+      const [head] = await cluster.create();
+      expect(await provider.whyFixed?.(allocation, 2, config)).toBeUndefined();
+      const grown = await cluster.resize(2);
+      expect(grown).toMatchObject([head, { index: 1, state: "running" }]);
+      expect(await provider.grow({ ...allocation }, 1, operation)).toEqual(grown);
+
+      await cluster.resize(1);
+      await provider.shrink({ ...allocation, nodes: 2 }, 1, operation);
+      expect(await provider.list({ ...allocation, nodes: 2 }, operation)).toEqual([head]);
+
+      const regrown = await cluster.resize(2);
+      expect(regrown).toMatchObject([head, { index: 1, state: "running" }]);
+      expect(await cluster.list()).toEqual(regrown);
+      await greet(await cluster.connect(regrown[1]));
+      // The head's own labels still say that it is alone.
+      const { allocations } = await provider.discover(installation, config);
+      await provider.delete(allocations[0], operation);
+      expect(await cluster.list()).toEqual([]);
     });
 
     test("deletes what was never created, and nothing else", async () => {

@@ -1,7 +1,7 @@
 // Serves a job's logs: the merged one, or one rank's own, wherever in the cluster that is.
 import { join } from "node:path";
 import { fileSize, type GrowingFile, readGrowingFile, tailOffset } from "../../base/growing-file.ts";
-import type { CallRequest, StreamRequest } from "../../protocol/agent.ts";
+import { type CallRequest, nodeLabel, type StreamRequest } from "../../protocol/agent.ts";
 import type { JobLog } from "../../protocol/api.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { JobQueue } from "./job-queue.ts";
@@ -93,6 +93,11 @@ export class JobLogs {
   }
 
   #host(rank: Rank) {
+    if (rank.node >= this.#head.topology().nodes.length) {
+      throw failure("not_found", `That log was on ${nodeLabel(rank.node)}, which has been removed.`, {
+        next: "The job's merged log holds its lines too.",
+      });
+    }
     return this.#head.workers.steps(rank.node, { limitMs: () => 5000 });
   }
 }

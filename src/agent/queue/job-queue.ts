@@ -160,7 +160,7 @@ export class JobQueue {
     for (let job = this.firstPending(); job && !this.#isPaused; job = this.firstPending()) {
       const held = [...this.#runs.values()].flatMap((run) => run.heldSlots());
       const avoided = hasTpu(job) && job.scripts?.run !== null ? this.#nodesWithBusyTpus() : [];
-      const slots = place({ ...demandOf(job), avoided }, topology().nodes, held);
+      const slots = place({ ...demandOf(job), avoided }, topology().nodes.slice(0, job.clusterNodes), held);
       if (!slots) return;
       const first = job.hasSetup
         ? ({ phase: "setup", status: "SETTING_UP" } as const)

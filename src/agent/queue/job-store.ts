@@ -23,6 +23,8 @@ const jobRecordSchema = z.object({
   phase: z.enum(["setup", "run"]).nullable(),
   /** By rank. */
   slots: z.array(z.object({ node: z.int(), devices: z.array(z.int()), share: z.number() })),
+  /** Set once the cluster has been resized: how many of its nodes the job knows. */
+  clusterNodes: z.int().optional(),
   exitCodes: z.array(z.int().nullable()).nullable(),
   failure: failureSchema.nullable(),
   cancelRequest: z.string().nullable(),

@@ -25,12 +25,14 @@ export function logFolder({ id, header }: JobRecord): string {
   return `${id}-${(header.name ?? "task").replace(/[^\w.-]/g, "_").slice(0, 100)}`;
 }
 
+const clusterSize = (job: JobRecord, { nodes }: Topology) => job.clusterNodes ?? nodes.length;
+
 /** Setup runs on every node of the cluster, and `run` on the job's own. */
 export function ranksOf(job: JobRecord, phase: Phase, topology: Topology): Rank[] {
-  const nodes =
-    phase === "setup" ? topology.nodes.map((_, index) => index) : job.slots.map((slot) => slot.node);
+  const size = clusterSize(job, topology);
+  const nodes = phase === "setup" ? [...Array(size).keys()] : job.slots.map((slot) => slot.node);
   return nodes.map((node, rank) => {
-    const runName = topology.nodes.length === 1 ? "run" : `${rank}-${nodeLabel(node)}`;
+    const runName = size === 1 ? "run" : `${rank}-${nodeLabel(node)}`;
     const setupName = node === 0 ? "setup" : `setup-${nodeLabel(node)}`;
     return {
       phase,
@@ -55,7 +57,7 @@ export function logPrefix(
 ): string {
   const process = node === 0 ? `pid=${pid}` : `pid=${pid}, ip=${topology.nodes[node]?.ip}`;
   if (phase === "setup") return `(setup ${process}) `;
-  if (topology.nodes.length === 1) return `(${job.header.name ?? "task"}, ${process}) `;
+  if (clusterSize(job, topology) === 1) return `(${job.header.name ?? "task"}, ${process}) `;
   return `(${nodeLabel(node)}, rank=${rank}, ${process}) `;
 }
 
@@ -69,7 +71,10 @@ export function stepSpec(job: JobRecord, rank: Rank, topology: Topology): StepSp
     rank.phase === "setup"
       ? {
           SKYPILOT_SETUP_NODE_RANK: String(rank.rank),
-          SKYPILOT_SETUP_NODE_IPS: nodes.map((node) => node.ip).join("\n"),
+          SKYPILOT_SETUP_NODE_IPS: nodes
+            .slice(0, job.clusterNodes)
+            .map((node) => node.ip)
+            .join("\n"),
           SKYPILOT_SETUP_NUM_GPUS_PER_NODE: gpus,
         }
       : {

@@ -19,6 +19,15 @@ export class Workers {
     return link;
   }
 
+  /** A node that is added later under one of these indexes is another machine. */
+  forgetFrom(size: number): void {
+    for (const [index, link] of this.#links) {
+      if (index < size) continue;
+      link.declareLost("it has been removed from the cluster");
+      this.#links.delete(index);
+    }
+  }
+
   all(): WorkerLink[] {
     const nodes = this.#node.settings.current.topology?.nodes ?? [];
     return nodes.slice(1).map((_, position) => this.link(position + 1));

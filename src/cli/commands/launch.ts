@@ -1,10 +1,12 @@
 import { userInfo } from "node:os";
+import { plural } from "../../base/words.ts";
 import type { Client } from "../../client/client.ts";
 import type { LaunchPreview, PreviewBody } from "../../protocol/api.ts";
 import { checkClusterName } from "../../task/names.ts";
 import { connect, foreignServerWarnings } from "../connect.ts";
 import { checkWorkspace } from "../definitions/unbuilt.ts";
-import { EXIT } from "../exit-codes.ts";
+import { EXIT, usageError } from "../exit-codes.ts";
+import { money, someOf } from "../output/format.ts";
 import { creating, planLines, priceRange } from "../output/plan.ts";
 import type { Ui } from "../output/ui.ts";
 import { confirm, queryFileLikeName } from "../prompt.ts";
@@ -19,6 +21,7 @@ interface LaunchFlags extends TaskFlags, RunFlags {
   retryUntilUp?: boolean;
   setup: boolean;
   fast?: boolean;
+  resize?: boolean;
   workspace?: string;
   yes?: boolean;
 }
@@ -26,28 +29,39 @@ interface LaunchFlags extends TaskFlags, RunFlags {
 export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promise<number> {
   ui.warn(foreignServerWarnings());
   checkWorkspace(flags.workspace);
+  if (flags.resize && flags.cluster === undefined)
+    throw usageError("`--resize` needs the name of a cluster.", "Add `-c NAME`.");
   if (flags.cluster !== undefined) {
     checkClusterName(flags.cluster);
     await queryFileLikeName(ui, flags.cluster, "cluster", flags);
   }
   const body = await taskBody(ui, words, flags);
   const aloft = connect();
-  const retry = { retry_until_up: flags.retryUntilUp && !flags.dryrun };
-  const planning = previewUnder(aloft, flags.cluster, { task: body.task, config: body.config, ...retry });
+  const intent = { retry_until_up: flags.retryUntilUp && !flags.dryrun, resize: flags.resize };
+  const planning = previewUnder(aloft, flags.cluster, { task: body.task, config: body.config, ...intent });
   const { name, preview } = await ui.progress.during("Planning", planning);
   ui.warn(preview.warnings);
 
   if (flags.dryrun) {
     const reuse = preview.cluster ? [`Cluster ${name} (${preview.cluster.status}) would be reused.`] : [];
-    ui.report({ cluster_name: name, ...preview }, () => [...reuse, ...planLines(preview)]);
+    ui.report({ cluster_name: name, ...preview }, () => [
+      ...reuse,
+      ...resizeLines(name, preview),
+      ...planLines(preview),
+    ]);
     ui.say("Dry run: nothing was launched.");
     return EXIT.success;
   }
-  ui.say(...planLines(preview));
+  ui.say(...planLines(preview), ...(flags.yes ? resizeLines(name, preview) : []));
   const question = questionFor(name, preview);
   if (question && !flags.yes) await confirm(ui, `${question}${creating(preview)} Proceed?`);
 
-  const options = { retry_until_up: flags.retryUntilUp, no_setup: !flags.setup, fast: flags.fast };
+  const options = {
+    retry_until_up: flags.retryUntilUp,
+    no_setup: !flags.setup,
+    fast: flags.fast,
+    resize: flags.resize,
+  };
   const accepted = await showingUploads(ui, (shown) =>
     aloft.submit("launch", name, { ...body, ...options }, shown),
   );
@@ -91,8 +105,19 @@ function userName(): string {
   }
 }
 
-function questionFor(name: string, { cluster, candidates }: LaunchPreview): string | undefined {
-  if (cluster) return cluster.status === "STOPPED" ? `Restarting the stopped cluster ${name}.` : undefined;
+function resizeLines(name: string, { resize, num_nodes: nodes }: LaunchPreview): string[] {
+  if (!resize) return [];
+  const { added, removed, hourly_cost: cost } = resize;
+  const size = `${plural(nodes, "node")}${cost > 0 ? `, at ${money(cost)} an hour` : ""}`;
+  const disks = removed.length === 1 ? "its disk" : "their disks";
+  const change = added.length > 0 ? `adds ${someOf(added)}` : `deletes ${someOf(removed)}, and ${disks}`;
+  return [`Resizing cluster ${name} to ${size}. This ${change}.`];
+}
+
+function questionFor(name: string, preview: LaunchPreview): string {
+  const { cluster, candidates } = preview;
+  const restart = cluster?.status === "STOPPED" ? [`Restarting the stopped cluster ${name}.`] : [];
+  if (cluster) return [...restart, ...resizeLines(name, preview)].join(" ");
   const price = priceRange(candidates);
   return `Launching a new cluster ${name}${price ? ` at ${price}` : ""}.`;
 }

@@ -16,6 +16,7 @@ export function defineTaskCommands(program: AloftCommand): void {
       options.waitFor(),
       options.retryUntilUp(),
       flag("--no-setup", "Skip the task's setup"),
+      flag("--resize", "Add or remove workers of the cluster, to match --num-nodes"),
       flag("--fast", "Skip provisioning and setup if the cluster is up and unchanged"),
       flag("--priority <priority>", "From -1000 to 1000, or the name of a class"),
       options.workspace(),

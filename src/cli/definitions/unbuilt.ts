@@ -22,7 +22,6 @@ export const UNBUILT_FLAGS: Record<string, Record<string, string>> = {
   launch: {
     "--clone-disk-from <cluster>": "Launch a new cluster, and copy the files with `scp`.",
     "--clone <cluster>": "Launch a new cluster, and copy the files with `scp`.",
-    "--resize": "Launch a new cluster with the number of nodes that you need.",
     "--docker": "Use `--infra local` to run on this machine.",
   },
   "jobs launch": { "-p, --pool <pool>": NO_POOLS, "--job-group <group>": NO_GROUPS },

@@ -15,13 +15,14 @@ import { deleteGroup, openPorts } from "./firewall.ts";
 import {
   CHANGE_MS,
   findInstances,
+  removeInstances,
   stopInstances,
   terminateInstances,
   toMachines,
   whyLost,
 } from "./instances.ts";
 import { deleteParameter, parameterName, readLastWords } from "./last-words.ts";
-import { createCluster, startCluster } from "./launch.ts";
+import { createCluster, growCluster, startCluster } from "./launch.ts";
 import { findOffers } from "./offers.ts";
 import { QuotaRefusals } from "./quota-refusals.ts";
 import { blameReservation } from "./reservations.ts";
@@ -54,6 +55,13 @@ export function createAws(context: ProviderContext): HeavyPart & Required<Pick<P
       const launch = quotaRefusals.watch(cluster, () => createCluster(cluster, { catalog, machines }));
       return denials.watch(cluster.api.region, launch);
     },
+    grow: (allocation, from, operation) =>
+      growCluster(clusterOf(allocation, operation), from, { catalog, machines }),
+    shrink: (allocation, to, operation) => removeInstances(clusterOf(allocation, operation), to),
+    whyFixed: async ({ resources }) =>
+      resources?.networkTier === "best"
+        ? "With `network_tier: best`, its machines are placed together, once."
+        : undefined,
     list: (...args) => list(clusterOf(...args)),
     start(...args) {
       const cluster = clusterOf(...args);

@@ -25,6 +25,10 @@ const notesSchema = z.object({
   /** Elastic addresses, each with the instance that it is for. */
   addresses: z.record(z.string(), z.string().nullable()).optional(),
   launched: z.object({ ids: z.array(z.string()), at: z.number() }).optional(),
+  /** How often it has been shrunk, so that no growth repeats an earlier one's token. */
+  shrinks: z.int().optional(),
+  /** The instances that a resize has removed, which stay listed for an hour. */
+  removed: z.array(z.string()).optional(),
 });
 
 export type Notes = z.infer<typeof notesSchema>;

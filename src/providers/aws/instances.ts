@@ -23,6 +23,10 @@ export const CHANGE_MS = 30 * 60_000;
 /** Until then, an instance that is listed as stopped may just not show its start yet. */
 const START_SHOWS_WITHIN_MS = 30_000;
 
+/** Each request numbers its instances from 0, so those of a growth say which node the first one is. */
+export const FIRST_NODE_TAG = "aloft-first-node";
+export const indexOf = ({ AmiLaunchIndex = 0, Tags }: Instance) =>
+  Number(fromTags(Tags)[FIRST_NODE_TAG] ?? 0) + AmiLaunchIndex;
 export const idOf = (instance: Instance) => given(instance.InstanceId, "instance's ID");
 const stateOf = (instance: Instance) => instance.State?.Name;
 const inState = (instances: Instance[], state: string) => instances.filter((one) => stateOf(one) === state);
@@ -36,7 +40,7 @@ export async function describeInstances(api: Api, Filters: Filter[]): Promise<In
     .flatMap((page) => page.Reservations ?? [])
     .flatMap((reservation) => reservation.Instances ?? [])
     .filter((instance) => !isCopy(instance))
-    .sort((a, b) => (a.AmiLaunchIndex ?? 0) - (b.AmiLaunchIndex ?? 0));
+    .sort((a, b) => indexOf(a) - indexOf(b));
 }
 
 /** "Launch more like this" and a restored backup copy an instance's tags, but not the token of its launch. */
@@ -49,7 +53,11 @@ export async function findInstances(cluster: Cluster): Promise<Instance[]> {
   const instances = await describeInstances(cluster.api, cluster.owned);
   if (lateIds(cluster, instances).length > 0)
     throw failure("eventual_consistency", "AWS does not list the new machines yet.");
-  return instances;
+  return withoutRemoved(cluster, instances);
+}
+
+function withoutRemoved({ notes: { removed = [] } }: Cluster, instances: Instance[]): Instance[] {
+  return instances.filter((instance) => !removed.includes(idOf(instance)));
 }
 
 function lateIds({ notes: { launched } }: Cluster, listed: Instance[]): string[] {
@@ -64,7 +72,7 @@ export function toMachines({ api, operation }: Cluster, instances: Instance[]): 
     const cause = state === "running" ? undefined : knownReason(instance, api);
     return {
       id: idOf(instance),
-      index: instance.AmiLaunchIndex ?? 0,
+      index: indexOf(instance),
       state: state === "running" || state === "stopped" ? state : "changing",
       internalIp,
       externalIp: operation.config.aws?.use_internal_ips ? internalIp : (instance.PublicIpAddress ?? ""),
@@ -78,7 +86,8 @@ function knownReason({ StateReason: reason }: Instance, { region }: Api): Failur
 }
 
 export async function whyLost(cluster: Cluster): Promise<Failure | null> {
-  const lost = (await describeInstances(cluster.api, cluster.owned)).filter((one) => !isAlive(one));
+  const instances = withoutRemoved(cluster, await describeInstances(cluster.api, cluster.owned));
+  const lost = instances.filter((one) => !isAlive(one));
   return lost.map((instance) => knownReason(instance, cluster.api)).find(Boolean) ?? null;
 }
 
@@ -143,14 +152,7 @@ export async function terminateInstances(cluster: Cluster): Promise<void> {
   const { api } = cluster;
   const instances = await describeInstances(api, cluster.owned);
   const late = lateIds(cluster, instances);
-  // One at a time, since one that is unknown or protected fails a whole batch.
-  await allToEnd(
-    [...instances.filter(isAlive).map(idOf), ...late].map((id) =>
-      api
-        .ec2(new TerminateInstancesCommand({ InstanceIds: [id] }))
-        .catch(tolerate("InvalidInstanceID.NotFound")),
-    ),
-  );
+  await terminate(api, [...instances.filter(isAlive).map(idOf), ...late]);
   if (late.length > 0 || inState(instances, "terminated").length < instances.length)
     throw notYet("AWS is still removing the machines.");
   if (instances.length < cluster.allocation.nodes && mayYetLaunch(cluster)) {
@@ -158,6 +160,25 @@ export async function terminateInstances(cluster: Cluster): Promise<void> {
     await cluster.operation.waiting?.(message);
     throw notYet(`${message}.`);
   }
+}
+
+/** Removes the nodes from index `to` on. */
+export async function removeInstances(cluster: Cluster, to: number): Promise<void> {
+  const gone = await converge(cluster.api.signal, CHANGE_MS, async () => {
+    const leaving = (await findInstances(cluster)).filter((instance) => indexOf(instance) >= to);
+    await terminate(cluster.api, leaving.filter(isAlive).map(idOf));
+    if (inState(leaving, "terminated").length < leaving.length)
+      throw notYet("AWS is still removing the machines.");
+    return leaving.map(idOf);
+  });
+  const { removed = [], shrinks = 0 } = cluster.notes;
+  await cluster.note({ removed: [...removed, ...gone], shrinks: shrinks + 1 });
+}
+
+/** One at a time, since one that is unknown or protected fails a whole batch. */
+async function terminate(api: Api, ids: string[]): Promise<void> {
+  const send = (id: string) => api.ec2(new TerminateInstancesCommand({ InstanceIds: [id] }));
+  await allToEnd(ids.map((id) => send(id).catch(tolerate("InvalidInstanceID.NotFound"))));
 }
 
 /** A cluster's own group needs no such wait: it cannot go while in use, and nothing launches once it has gone. */

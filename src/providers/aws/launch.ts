@@ -11,13 +11,21 @@ import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
 import type { Machine } from "../provider.ts";
 import type { CloudMachines } from "../vm/machines.ts";
 import { allocateAddresses, attachAddresses } from "./addresses.ts";
-import { filters } from "./api.ts";
+import { filters, given } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
 import { adapterCount, describeType, efaInterfaces, ensurePlacementGroup } from "./efa.ts";
 import { awsCode, CLOUD, PROFILE_UNKNOWN } from "./errors.ts";
 import { assertOpen, describeGroups, ensureGroup } from "./firewall.ts";
 import { chooseImage, describeImage, disksOf } from "./images.ts";
-import { describeInstances, idOf, runInstances, toMachines } from "./instances.ts";
+import {
+  describeInstances,
+  FIRST_NODE_TAG,
+  findInstances,
+  idOf,
+  indexOf,
+  runInstances,
+  toMachines,
+} from "./instances.ts";
 import { createParameter } from "./last-words.ts";
 import { ensureProfile, grantRights } from "./node-role.ts";
 import { chooseReservation } from "./reservations.ts";
@@ -46,6 +54,39 @@ export async function createCluster(cluster: Cluster, tools: Tools): Promise<Mac
     throw new AloftError({ ...error.failure, code: "nothing_created" }, { cause: error.cause });
   }
   if (plan) await launch(cluster, plan);
+  await grantRights(cluster, await runInstances(cluster));
+  return startCluster(cluster);
+}
+
+/** Beside the earlier nodes, in their subnet and from their image. */
+export async function growCluster(cluster: Cluster, from: number, tools: Tools): Promise<Machine[]> {
+  const { id, nodes } = cluster.allocation;
+  const listed = await findInstances(cluster);
+  const earlier = listed.filter((instance) => indexOf(instance) < from);
+  if (earlier.filter(({ State }) => State?.Name === "running").length < from)
+    throw failure("conflict", "Some of its machines no longer run.", { code: "node_stopped" });
+  if (listed.length < nodes) {
+    const plan = await makePlan(cluster, tools);
+    const subnetId = given(cluster.notes.attempt?.subnetId, "cluster's subnet");
+    const groupId = await ensureGroup(cluster, plan.network.vpcId, plan.settings.groupName);
+    const usual = requestFor(cluster, plan, {
+      subnetId,
+      groupId,
+      placementGroup: plan.reservation?.placementGroup,
+    });
+    const mark = { Key: FIRST_NODE_TAG, Value: `${from}` };
+    const ids = await send(cluster, plan, {
+      ...usual,
+      ClientToken: `${id}-${from}-${cluster.notes.shrinks ?? 0}`,
+      MinCount: nodes - from,
+      MaxCount: nodes - from,
+      TagSpecifications: usual.TagSpecifications?.map((one) => ({
+        ...one,
+        Tags: [...(one.Tags ?? []), mark],
+      })),
+    });
+    await cluster.note({ launched: { ids, at: Date.now() } });
+  }
   await grantRights(cluster, await runInstances(cluster));
   return startCluster(cluster);
 }

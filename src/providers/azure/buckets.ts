@@ -80,9 +80,12 @@ export async function unshareBuckets(site: Site): Promise<void> {
   for (const { id } of seen)
     await unassign(arm, id).catch(reportKeptGrant(operation, `The role assignment ${id}`));
 
-  // These may never have been made, so a refusal is no news.
-  const done = new Set(seen.map(({ id }) => id.toLowerCase()));
-  for (const noted of layout.notes.containerRoles) {
+  await revokeNotedRoles(site, new Set(seen.map(({ id }) => id.toLowerCase())));
+}
+
+/** These may never have been made, so a refusal is no news. */
+export async function revokeNotedRoles({ arm, layout }: Site, done = new Set<string>()): Promise<void> {
+  for (const noted of layout.notes?.containerRoles ?? []) {
     await forEachNode(layout, async (node) => {
       const path = pathOf(node, noted);
       if (!done.has(path.toLowerCase())) await unassign(arm, path).catch(tolerateFinal);

@@ -18,7 +18,7 @@ import { layoutOf, type Site } from "./layout.ts";
 import { LOGIN_USER } from "./machine-request.ts";
 import { offersOn } from "./offers.ts";
 import { listMachines, startMachines, stopMachines } from "./power.ts";
-import { removeCluster } from "./removal.ts";
+import { removeCluster, removeNodes } from "./removal.ts";
 import { resourceSchema } from "./resources.ts";
 import { usersGroup } from "./settings.ts";
 import { Sizes } from "./sizes.ts";
@@ -40,6 +40,12 @@ export function createAzure(context: ProviderContext): HeavyPart {
     account: async () => currentSubscription().id,
     offers: (request, nodes, config) => offersOn(session, context.catalog, { request, nodes, config }),
     create: async (...args) => create(await beforeAnythingIsMade(async () => siteOf(...args)), tools),
+    grow: async (allocation, from, operation) => create(siteOf(allocation, operation), tools, from),
+    shrink: async (allocation, to, operation) => removeNodes(siteOf(allocation, operation), to),
+    whyFixed: async ({ nodes, resources }) =>
+      nodes === 1 && resources?.networkTier === "best"
+        ? "With `network_tier: best`, a lone machine is in no availability set that others could join."
+        : undefined,
     list: async (...args) => listMachines(siteOf(...args)),
     start: async (...args) => startMachines(siteOf(...args)),
     stop: async (...args) => stopMachines(siteOf(...args)),

@@ -36,8 +36,10 @@ export interface Tools {
   machines: CloudMachines;
 }
 
-export async function create(site: Site, tools: Tools): Promise<Machine[]> {
+/** The nodes before index `from` are there already, and are never made again. */
+export async function create(site: Site, tools: Tools, from = 0): Promise<Machine[]> {
   const { arm, allocation, layout, operation } = site;
+  const nodes = layout.nodes.slice(from);
   const planning = () => plan(site, tools);
   const { blueprint, givenSubnets } = await (layout.notes ? planning() : beforeAnythingIsMade(planning));
   const { notes } = blueprint;
@@ -48,16 +50,16 @@ export async function create(site: Site, tools: Tools): Promise<Machine[]> {
   await ensureFirewall(site, notes.securityGroup);
   const subnets = givenSubnets ?? [await ensureOwnSubnet(site)];
   const firewall = notes.securityGroup ?? layout.firewall;
-  await forEachNode(layout, (node) => ensureInterface(site, node, { subnets, firewall }, blueprint.size));
+  await forEachNode({ nodes }, (node) => ensureInterface(site, node, { subnets, firewall }, blueprint.size));
   if (allocation.nodes > 1 && !notes.securityGroup) await letNodesTalk(site);
   // A reservation has its own place, and takes no machine of a proximity group.
   const placement = notes.reservation ? {} : await ensurePlacement(site);
 
   await operation.waiting?.("Waiting for Azure to start the machines");
   const requestFor = (node: NodeLayout) => machineRequest(allocation, node, blueprint, placement);
-  await allToEnd(layout.nodes.map((node) => ensure(site, node.machine, requestFor(node))));
+  await allToEnd(nodes.map((node) => ensure(site, node.machine, requestFor(node))));
   // Only once all are there: the others would be billed through a driver's installation for nothing.
-  await allToEnd(layout.nodes.map((node) => arm.patiently(() => equip(site, node, blueprint))));
+  await allToEnd(nodes.map((node) => arm.patiently(() => equip(site, node, blueprint))));
   return arm.patiently(() => runningMachines(site));
 }
 

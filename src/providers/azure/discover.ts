@@ -1,6 +1,6 @@
 // Finds an installation's clusters by their tags.
 import { allToEnd } from "../../base/async.ts";
-import type { Allocation } from "../provider.ts";
+import { type Allocation, widestOfEach } from "../provider.ts";
 import { allocationFromLabels, LABELS, resourceName } from "../vm/labels.ts";
 import type { Arm } from "./arm.ts";
 import { type Notes, nameIn } from "./layout.ts";
@@ -27,7 +27,7 @@ export async function discover(arm: Arm, installation: string): Promise<Allocati
   const leaving = new Set(
     groups.filter(({ properties }) => properties?.provisioningState === "Deleting").map(groupOf),
   );
-  const found = new Map<string, Allocation>();
+  const found: Allocation[] = [];
   for (const resource of listings.flat()) {
     const { id, tags, location } = resource;
     if (tags[LABELS.installation] !== installation || leaving.has(groupOf(resource))) continue;
@@ -45,7 +45,7 @@ export async function discover(arm: Arm, installation: string): Promise<Allocati
       reservation: null,
       containerRoles: [],
     };
-    if (allocation && isOriginal(id, allocation)) found.set(allocation.id, { ...allocation, notes });
+    if (allocation && isOriginal(id, allocation)) found.push({ ...allocation, notes });
   }
-  return [...found.values()];
+  return widestOfEach(found);
 }

@@ -75,7 +75,10 @@ export function layoutOf(root: string, allocation: Allocation, usersGroup: strin
   };
 }
 
-export function forEachNode<T>({ nodes }: Layout, work: (node: NodeLayout) => Promise<T>): Promise<T[]> {
+export function forEachNode<T>(
+  { nodes }: Pick<Layout, "nodes">,
+  work: (node: NodeLayout) => Promise<T>,
+): Promise<T[]> {
   const limiter = new Limiter(NODES_AT_ONCE);
   return allToEnd(nodes.map((node) => limiter.run(() => work(node))));
 }

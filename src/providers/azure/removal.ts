@@ -3,8 +3,9 @@ import * as z from "zod";
 import { allToEnd } from "../../base/async.ts";
 import { AloftError, isFailure } from "../../protocol/failure.ts";
 import { LABELS } from "../vm/labels.ts";
-import { unshareBuckets } from "./buckets.ts";
+import { revokeNotedRoles, unshareBuckets } from "./buckets.ts";
 import { ABSENT, hasCode } from "./errors.ts";
+import { letNodesTalk } from "./firewall.ts";
 import { revokeRights } from "./identity.ts";
 import { forEachNode, type NodeLayout, type Site } from "./layout.ts";
 import { deallocate } from "./power.ts";
@@ -47,9 +48,31 @@ async function removeRest(site: Site, ownGroup: Resource | undefined): Promise<v
   if (ownGroup) await removeOrReleaseGroup(site, ownGroup);
 }
 
+/** The nodes from index `to` on. What they shared with the others stays until the cluster goes. */
+export async function removeNodes(site: Site, to: number): Promise<void> {
+  const { arm, layout } = site;
+  const only = (nodes: NodeLayout[]): Site => ({ ...site, layout: { ...layout, nodes } });
+  const leaving = only(layout.nodes.slice(to));
+  await allToEnd(leaving.layout.nodes.map((node) => removeMachine(site, node)));
+  await arm.patiently(async () => {
+    // Before their addresses can pass to somebody else's machines.
+    const hasOwnRules =
+      !layout.notes?.securityGroup && (await arm.find(layout.head.networkInterface, resourceSchema));
+    if (hasOwnRules) await letNodesTalk(only(layout.nodes.slice(0, to)));
+    await revokeNotedRoles(leaving);
+    if (!layout.notes?.identity) await forEachNode(leaving.layout, (node) => revokeRights(site, node));
+    await forEachNode(leaving.layout, (node) => removeDisk(site, node.disk));
+    await removeInterfaces(leaving).catch((error) => {
+      if (!hasCode(error, RESERVED)) throw error;
+      return waitOutReservation(leaving);
+    });
+    await forEachNode(leaving.layout, (node) => removeIfOwn(site, node.address));
+  });
+}
+
+/** A cluster of one node may have had more. */
 function sharedParts({ layout }: Site): string[] {
-  const placement = layout.nodes.length > 1 ? [layout.availabilitySet, layout.proximityGroup] : [];
-  return [...placement, layout.network, layout.firewall];
+  return [layout.availabilitySet, layout.proximityGroup, layout.network, layout.firewall];
 }
 
 async function removeIfOwn(site: Site, id: string): Promise<void> {

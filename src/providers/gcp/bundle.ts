@@ -3,7 +3,7 @@ import type { GcpMachineSettings } from "../../agent/platforms/gcp.ts";
 import { allToEnd } from "../../base/async.ts";
 import type { Config } from "../../config/load.ts";
 import { AloftError } from "../../protocol/failure.ts";
-import type { Allocation, Operation, ProviderContext } from "../provider.ts";
+import type { Allocation, Machine, Operation, ProviderContext } from "../provider.ts";
 import { allLabels } from "../vm/labels.ts";
 import type { HeavyPart } from "../vm/lazy.ts";
 import { CloudMachines } from "../vm/machines.ts";
@@ -73,6 +73,37 @@ export function createGcp(context: ProviderContext, env: Environment): HeavyPart
     return { network, usersAccount, labels, reservations, bootScript };
   }
 
+  async function make(
+    allocation: Allocation,
+    operation: Operation,
+    insert: (api: Api, ...order: Parameters<Fleet["create"]>) => Promise<Machine[]>,
+  ) {
+    const api = apiFor(operation);
+    const { usersAccount, ...common } = await prepare(api, allocation, operation).catch((error) => {
+      throw error instanceof AloftError
+        ? new AloftError({ ...error.failure, code: "nothing_created" })
+        : error;
+    });
+    const notes = new Notes(allocation, operation);
+    const identify = async (): Promise<NodeIdentity> => {
+      if (usersAccount) return { email: usersAccount };
+      return isTpuOffer(allocation.offer)
+        ? tpuIdentity(api)
+        : machineIdentity(api, allocation, operation, notes);
+    };
+    return withRequestIds(allocation, notes, async (keyFor) => {
+      // Side by side, so that a new account spreads through GCP while the rules are made.
+      const identifying = identify();
+      await allToEnd<unknown>([
+        identifying,
+        ensureFirewall(api, allocation, operation, common.network, keyFor),
+      ]);
+      const identity = await identifying;
+      await grantBucketAccess(api, allocation, identity.email);
+      return insert(api, { ...common, identity }, keyFor);
+    });
+  }
+
   return {
     async check(config) {
       if (!workspaceSettings(config).isForCompute)
@@ -92,32 +123,22 @@ export function createGcp(context: ProviderContext, env: Environment): HeavyPart
     offers: async (request, nodes, config) =>
       findOffers(apiFor({ config }), context.catalog, request, nodes, config),
 
-    async create(allocation, operation) {
-      const api = apiFor(operation);
-      const { usersAccount, ...common } = await prepare(api, allocation, operation).catch((error) => {
-        throw error instanceof AloftError
-          ? new AloftError({ ...error.failure, code: "nothing_created" })
-          : error;
-      });
+    create: (allocation, operation) =>
+      make(allocation, operation, (api, ...order) => fleetOf(allocation, operation, api).create(...order)),
+    grow: (allocation, from, operation) =>
+      make(allocation, operation, (api, ...order) =>
+        new Instances(api, allocation, operation).create(...order, from),
+      ),
+
+    async shrink(allocation, to, operation) {
+      await new Instances(apiFor(operation), allocation, operation).delete(to);
+      // A growth under the old request IDs would be answered with the machines that have gone.
       const notes = new Notes(allocation, operation);
-      const identify = async (): Promise<NodeIdentity> => {
-        if (usersAccount) return { email: usersAccount };
-        return isTpuOffer(allocation.offer)
-          ? tpuIdentity(api)
-          : machineIdentity(api, allocation, operation, notes);
-      };
-      return withRequestIds(allocation, notes, async (keyFor) => {
-        // Side by side, so that a new account spreads through GCP while the rules are made.
-        const identifying = identify();
-        await allToEnd<unknown>([
-          identifying,
-          ensureFirewall(api, allocation, operation, common.network, keyFor),
-        ]);
-        const identity = await identifying;
-        await grantBucketAccess(api, allocation, identity.email);
-        return fleetOf(allocation, operation, api).create({ ...common, identity }, keyFor);
-      });
+      await notes.update({ round: notes.current.round + 1 });
     },
+
+    whyFixed: async ({ offer }) =>
+      isTpuOffer(offer) ? "Aloft cannot add or remove a TPU's slices yet." : undefined,
 
     list: async (allocation, operation) => fleetOf(allocation, operation).list(),
     start: async (allocation, operation) => fleetOf(allocation, operation).start(),

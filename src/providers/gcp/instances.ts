@@ -81,11 +81,12 @@ export class Instances implements Fleet {
     });
   }
 
-  async create(blueprint: Blueprint, keyFor: (name: string) => RequestKey): Promise<Machine[]> {
+  /** The machines before index `from` are there already, and are never made again. */
+  async create(blueprint: Blueprint, keyFor: (name: string) => RequestKey, from = 0): Promise<Machine[]> {
     const { nodes, offer } = this.#allocation;
     await this.#awaitChanges();
     const existing = (await this.#instances()).map(({ name }) => numberOf(name));
-    const missing = [...Array(nodes).keys()].filter((index) => !existing.includes(index));
+    const missing = [...Array(nodes).keys()].filter((index) => index >= from && !existing.includes(index));
     const reservations = assignReservations(blueprint.reservations, offer, missing.length);
     const specs = missing.map((index, seat) =>
       instanceSpec(this.#allocation, this.#operation, blueprint, index, reservations[seat]),
@@ -117,14 +118,15 @@ export class Instances implements Fleet {
     );
   }
 
-  async delete(): Promise<void> {
+  async delete(from = 0): Promise<void> {
+    const leaving = async () => (await this.#instances()).filter(({ name }) => numberOf(name) >= from);
     // Those that exist go at once, without waiting for one that is slow to be made.
     await this.#api.poll("the machines to be deleted", async () => {
-      await this.#each(await this.#instances(), ({ name }) =>
+      await this.#each(await leaving(), ({ name }) =>
         changeCompute(this.#api, this.#url(name), { method: "DELETE" }).catch(tolerate("missing", "busy")),
       );
       await this.#awaitChanges();
-      return (await this.#instances()).length === 0 || undefined;
+      return (await leaving()).length === 0 || undefined;
     });
   }
 

@@ -4,7 +4,7 @@ import type { Allocation, Operation, Provider, ProviderContext } from "../provid
 import { Contexts } from "./contexts.ts";
 import { PodAgents } from "./pod-agents.ts";
 import { PodWatches } from "./pod-watches.ts";
-import { Pods } from "./pods.ts";
+import { Pods, whyFixed } from "./pods.ts";
 import { endpointsOf, openPorts } from "./ports.ts";
 import { settingsOf } from "./settings.ts";
 import { Survey } from "./survey.ts";
@@ -38,6 +38,10 @@ export function createKubernetes(context: ProviderContext): Work {
     start: (...args) => pods.create(...args),
     list: (...args) => pods.list(...args),
     delete: (...args) => pods.delete(...args),
+    grow: (allocation, from, operation) => pods.create(allocation, operation, from),
+    shrink: (...args) => pods.shrink(...args),
+    whyFixed: async (allocation, nodes, config) =>
+      whyFixed(allocation, nodes, settingsOf(config, allocation.offer.region ?? "")),
     lastWords: (...args) => pods.lastWords(...args),
     whyLost: (...args) => pods.whyLost(...args),
     openPorts: (allocation, ports, operation) => openPorts(placeOf(allocation, operation), ports),

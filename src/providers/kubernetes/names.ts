@@ -21,6 +21,9 @@ export const indexOf = ({ metadata }: AnyObject) => Number(metadata.labels[INDEX
 export const ofAllocation = ({ id }: Allocation): Selection => ({
   labelSelector: `${LABELS.allocation}=${id}`,
 });
+export const ofNodes = ({ id }: Allocation, indexes: number[]): Selection => ({
+  labelSelector: `${LABELS.allocation}=${id},${INDEX_LABEL} in (${indexes.join(",")})`,
+});
 export const ofInstallation = (installation: string): Selection => ({
   labelSelector: `${LABELS.installation}=${installation}`,
 });

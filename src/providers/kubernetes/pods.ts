@@ -2,17 +2,25 @@
 
 import { LAST_WORDS_KEY } from "../../agent/platforms/pod-files.ts";
 import { allToEnd, Limiter } from "../../base/async.ts";
-import { AloftError, type Failure, isFailure } from "../../protocol/failure.ts";
+import { AloftError, type Failure, failure, isFailure } from "../../protocol/failure.ts";
 import type { Allocation, Machine, Operation } from "../provider.ts";
 import { NVIDIA_RESOURCE, resourceOf } from "./accelerators.ts";
 import { tolerate } from "./api/errors.ts";
-import type { Namespace } from "./api/namespace.ts";
-import { CLAIMS, CONFIG_MAPS, PODS, type Pod, RUNTIME_CLASSES, SERVICE_ACCOUNTS } from "./api/objects.ts";
+import type { Namespace, Selection } from "./api/namespace.ts";
+import {
+  CLAIMS,
+  CONFIG_MAPS,
+  PODS,
+  type Pod,
+  ROLES,
+  RUNTIME_CLASSES,
+  SERVICE_ACCOUNTS,
+} from "./api/objects.ts";
 import type { Watch } from "./api/watch.ts";
 import { awaitPods } from "./await-pods.ts";
 import { assertSameCluster, type Contexts, notesFor } from "./contexts.ts";
 import { listHosts } from "./hardware.ts";
-import { indexOf, ofAllocation, podName, sharedName } from "./names.ts";
+import { indexOf, ofAllocation, ofNodes, podName, sharedName } from "./names.ts";
 import type { PodAgents } from "./pod-agents.ts";
 import { fateOf, hasEnded, hasRetired, machineOf, mainStatus } from "./pod-fate.ts";
 import { type Blueprint, podManifest } from "./pod-manifest.ts";
@@ -20,8 +28,8 @@ import type { PodWatches } from "./pod-watches.ts";
 import { assertCanOpenPorts, closePorts } from "./ports.ts";
 import { awaitGone } from "./removal.ts";
 import { allowSelfRemoval, revokeSelfRemoval } from "./self-removal.ts";
-import { namedServiceAccount, type Settings, settingsOf } from "./settings.ts";
-import { checkClaims } from "./volume-access.ts";
+import { namedServiceAccount, queueOf, type Settings, settingsOf } from "./settings.ts";
+import { assertMountable, checkClaims } from "./volume-access.ts";
 
 const CALLS_AT_ONCE = 32;
 const DELIVERIES_AT_ONCE = 16;
@@ -46,22 +54,28 @@ export class Pods {
     this.#agents = agents;
   }
 
-  async create(allocation: Allocation, operation: Operation): Promise<Machine[]> {
+  /** The pods before index `from` are there already, and are never made again. */
+  async create(allocation: Allocation, operation: Operation, from = 0): Promise<Machine[]> {
     const { namespace, pods, release } = await this.#begin(allocation, operation);
     try {
       const settings = settingsOf(operation.config, namespace.context);
       const missing = Array.from({ length: allocation.nodes }, (_, index) => index).filter(
         (index) => !pods.objects.has(podName(allocation, index)),
       );
+      const lost = missing.find((index) => index < from);
+      if (lost !== undefined)
+        throw failure("not_found", `Pod ${podName(allocation, lost)} is gone.`, { code: "node_gone" });
       if (missing.length > 0) {
         if (missing.includes(0)) await assertCanOpenPorts({ namespace, allocation, settings });
+        // The role names the pods that it may delete, and making it anew takes no further right.
+        if (from > 0) await namespace.delete(ROLES, sharedName(allocation)).catch(tolerate(403));
         const blueprint = await prepare(namespace, allocation, settings);
         await inParallel(missing, CALLS_AT_ONCE, (index) =>
           namespace.create(PODS, podManifest(blueprint, index)),
         );
       }
       const running = await awaitPods({ namespace, pods, settings }, allocation, operation);
-      await inParallel(running, DELIVERIES_AT_ONCE, (pod) =>
+      await inParallel(running.slice(from), DELIVERIES_AT_ONCE, (pod) =>
         this.#agents.equip(namespace, allocation, pod, operation),
       ).catch(async (error) => {
         if (!isFailure(error, "unreachable", "transient", "not_found")) throw error;
@@ -85,20 +99,30 @@ export class Pods {
     if (allocation.notes === null) return;
     const namespace = this.#contexts.namespaceOf(allocation, operation);
     const pods = await this.#find(namespace, allocation);
-    const deletePods = async () => {
-      // A node confirms nothing until its pull has ended, and a pod that never started has nothing to end.
-      const optionsFor = (pod: Pod) => ({
-        gracePeriodSeconds: pod.status.phase === "Pending" ? 0 : DOWN_GRACE_SECONDS,
-      });
-      await inParallel(pods, CALLS_AT_ONCE, (pod) =>
-        namespace.delete(PODS, pod.metadata.name, optionsFor(pod)),
-      );
-      if (pods.length > 0) await awaitGone(namespace, PODS, ofAllocation(allocation));
-    };
-    await allToEnd([deletePods(), closePorts(namespace, allocation)]);
+    await allToEnd([
+      deletePods(namespace, pods, ofAllocation(allocation)),
+      closePorts(namespace, allocation),
+    ]);
     await deleteEphemeralClaims(namespace, allocation);
     await revokeSelfRemoval(namespace, allocation);
     this.#watches.forget(allocation);
+  }
+
+  async shrink(allocation: Allocation, to: number, operation: Operation): Promise<void> {
+    const namespace = this.#contexts.namespaceOf(allocation, operation);
+    const leaving = (await this.#find(namespace, allocation)).filter((pod) => indexOf(pod) >= to);
+    const { pods, release } = await this.#watches.open(namespace, allocation);
+    try {
+      await deletePods(namespace, leaving, ofNodes(allocation, leaving.map(indexOf)));
+      // They were not lost, and the next growth uses their names again.
+      const isLeaving = (pod: Pod) => indexOf(pod) >= to;
+      const deadline = performance.now() + REPORT_DELAY_MS;
+      while ([...pods.objects.values()].some(isLeaving) && performance.now() < deadline)
+        await pods.next(deadline - performance.now(), operation.signal);
+      for (const [name, pod] of pods.departed) if (isLeaving(pod)) pods.departed.delete(name);
+    } finally {
+      release();
+    }
   }
 
   /** A head that could not reach the API server has left them as its termination message. */
@@ -150,6 +174,30 @@ export class Pods {
     if (items.length === 0) assertSameCluster(namespace, allocation);
     return items.toSorted((a, b) => indexOf(a) - indexOf(b));
   }
+}
+
+export function whyFixed(
+  { volumes = [] }: Allocation,
+  nodes: number,
+  settings: Settings,
+): string | undefined {
+  if (queueOf(settings)) return "Kueue admits its pods as one group, whose size is fixed.";
+  try {
+    assertMountable(volumes, nodes, settings);
+    return undefined;
+  } catch (error) {
+    if (error instanceof AloftError) return error.failure.message;
+    throw error;
+  }
+}
+
+async function deletePods(namespace: Namespace, pods: Pod[], selection: Selection): Promise<void> {
+  // A node confirms nothing until its pull has ended, and a pod that never started has nothing to end.
+  const optionsFor = (pod: Pod) => ({
+    gracePeriodSeconds: pod.status.phase === "Pending" ? 0 : DOWN_GRACE_SECONDS,
+  });
+  await inParallel(pods, CALLS_AT_ONCE, (pod) => namespace.delete(PODS, pod.metadata.name, optionsFor(pod)));
+  if (pods.length > 0) await awaitGone(namespace, PODS, selection);
 }
 
 /** Kubernetes collects them after the head's pod in any case, so no right is needed. Only they have this label. */

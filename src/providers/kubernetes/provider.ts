@@ -42,6 +42,9 @@ export function createKubernetesProvider(context: ProviderContext): Provider {
       throw failure("unsupported", "A cluster on Kubernetes cannot be stopped, only removed.");
     },
     delete: async (...args) => (await heavy()).delete(...args),
+    grow: async (...args) => (await heavy()).grow(...args),
+    shrink: async (...args) => (await heavy()).shrink(...args),
+    whyFixed: async (...args) => (await heavy()).whyFixed(...args),
     lastWords: async (...args) => (await heavy()).lastWords(...args),
     whyLost: async (...args) => (await heavy()).whyLost(...args),
     openPorts: async (...args) => (await heavy()).openPorts(...args),

@@ -14,7 +14,14 @@ import { nodeLayout } from "../../agent/node-folder.ts";
 import { allToEnd } from "../../base/async.ts";
 import { readTextIfExists, writeAtomically } from "../../base/files.ts";
 import { homeLayout } from "../../base/home.ts";
-import type { Allocation, Machine, Provider, ProviderContext } from "../provider.ts";
+import {
+  type Allocation,
+  type Machine,
+  type Operation,
+  type Provider,
+  type ProviderContext,
+  widestOfEach,
+} from "../provider.ts";
 import {
   describeHardware,
   INERT_ON_SHARED_HOSTS,
@@ -47,6 +54,20 @@ export function createLocalProvider({ home, agent }: ProviderContext): Provider 
         ? [{ id: node.id, index, state: node.state, internalIp: LOOPBACK, externalIp: LOOPBACK }]
         : [];
     });
+  }
+
+  async function grow(allocation: Allocation, from: number, { config }: Operation): Promise<Machine[]> {
+    const hardware = await localHardware(config);
+    for (let index = from; index < allocation.nodes; index++) {
+      const spec = nodeSpecOf(allocation, index, hardware);
+      await createNode(root, { ...spec, ledger, listenAddress: LOOPBACK, inheritBashrc: false });
+    }
+    return list(allocation);
+  }
+
+  async function shrink(allocation: Allocation, to: number): Promise<void> {
+    await headFirst(foldersOf(allocation).slice(to), removeNode);
+    for (let index = to; index < allocation.nodes; index++) agentPids.forget(nodeId(allocation, index));
   }
 
   /** Nodes run a copy, since upgrading or removing the package takes the original away. */
@@ -92,14 +113,9 @@ export function createLocalProvider({ home, agent }: ProviderContext): Provider 
       return { stock: found.map((gpus) => ({ ...gpus, region: null, node: "this machine" })), failures: [] };
     },
 
-    async create(allocation, { config }) {
-      const hardware = await localHardware(config);
-      for (let index = 0; index < allocation.nodes; index++) {
-        const spec = nodeSpecOf(allocation, index, hardware);
-        await createNode(root, { ...spec, ledger, listenAddress: LOOPBACK, inheritBashrc: false });
-      }
-      return list(allocation);
-    },
+    create: (allocation, operation) => grow(allocation, 0, operation),
+    grow,
+    shrink,
 
     async start(allocation) {
       for (const folder of foldersOf(allocation)) await startNode(folder);
@@ -108,10 +124,7 @@ export function createLocalProvider({ home, agent }: ProviderContext): Provider 
 
     stop: (allocation) => headFirst(foldersOf(allocation), stopNode),
 
-    async delete(allocation) {
-      await headFirst(foldersOf(allocation), removeNode);
-      for (let index = 0; index < allocation.nodes; index++) agentPids.forget(nodeId(allocation, index));
-    },
+    delete: (allocation) => shrink(allocation, 0),
 
     async lastWords(allocation) {
       return readTextIfExists(nodeLayout(join(root, nodeId(allocation, 0))).lastWords) ?? null;
@@ -120,7 +133,7 @@ export function createLocalProvider({ home, agent }: ProviderContext): Provider 
     async discover(installation) {
       const owners = listNodes(root).flatMap((node) => ownerOf(node)?.allocation ?? []);
       const ours = owners.filter((allocation) => allocation.installation === installation);
-      return { allocations: [...new Map(ours.map((found) => [found.id, found])).values()], failures: [] };
+      return { allocations: widestOfEach(ours), failures: [] };
     },
 
     async connect(_allocation, machine, operation) {

@@ -33,6 +33,13 @@ export function seatsOf({ notes }: Allocation): Seat[] {
   return notes === null ? [] : z.object({ seats: z.array(seatSchema) }).parse(notes).seats;
 }
 
+export function whyFixed(allocation: Allocation): string | undefined {
+  const isIsolated = seatsOf(allocation).some(({ internalIp }) => internalIp === LOOPBACK);
+  return isIsolated && allocation.nodes === 1
+    ? "Its host has no address that other hosts can reach."
+    : undefined;
+}
+
 export function machineOf(allocation: Allocation, seat: Seat, state: Machine["state"]): Machine {
   const { index, internalIp, externalIp } = seat;
   return { id: nodeId(allocation, index), index, state, internalIp, externalIp };
@@ -58,7 +65,8 @@ export class Nodes {
     };
   }
 
-  async create(allocation: Allocation, operation: Operation): Promise<Machine[]> {
+  /** The nodes before index `from` are there already, and are left alone. */
+  async create(allocation: Allocation, operation: Operation, from = 0): Promise<Machine[]> {
     const { config } = operation;
     const seats = new Map(seatsOf(allocation).map((seat) => [seat.index, seat]));
     const recording = new Limiter(1);
@@ -82,7 +90,7 @@ export class Nodes {
       return seat;
     };
 
-    for (let index = 0; index < allocation.nodes; index++) {
+    for (let index = from; index < allocation.nodes; index++) {
       if (seats.has(index) || (await takeNextHost(index))) continue;
       const [unseen] = (await survey)?.failures ?? [];
       throw unseen ? new AloftError(unseen) : poolIsFull(allocation);
@@ -104,7 +112,14 @@ export class Nodes {
         return place(next);
       }
     };
-    return allToEnd([...seats.values()].map(place));
+    return allToEnd([...seats.values()].filter(({ index }) => index >= from).map(place));
+  }
+
+  async shrink(allocation: Allocation, to: number, operation: Operation): Promise<void> {
+    const seats = seatsOf(allocation);
+    const leaving = seats.filter(({ index }) => index >= to);
+    await allToEnd(leaving.map((seat) => this.remove(allocation, seat, operation)));
+    await operation.record({ seats: seats.filter(({ index }) => index < to) });
   }
 
   async remove(allocation: Allocation, { index, host }: Seat, operation: Operation): Promise<void> {
@@ -128,7 +143,7 @@ export class Nodes {
     const spec = {
       ...nodeSpecOf(allocation, index, hardware),
       ledger: LEDGER,
-      listenAddress: allocation.nodes > 1 ? internalIp : LOOPBACK,
+      listenAddress: internalIp,
       inheritBashrc: true,
     };
     try {

@@ -7,7 +7,7 @@ import { RemoteAgent } from "../runtime/remote-agent.ts";
 import { hostLabel } from "../runtime/ssh-errors.ts";
 import { describeHardware, INERT_ON_SHARED_HOSTS, nodeId, ownerOf, stockOf } from "../shared-host.ts";
 import { Hosts } from "./hosts.ts";
-import { machineOf, Nodes, nodeHome, seatsOf } from "./nodes.ts";
+import { machineOf, Nodes, nodeHome, seatsOf, whyFixed } from "./nodes.ts";
 import { distinctMachines, poolOffers } from "./placement.ts";
 import { findNode, readLastWords } from "./probe.ts";
 
@@ -22,6 +22,14 @@ export function createSshProvider(context: ProviderContext): Provider {
   const hosts = new Hosts(context.home);
   const agent = new RemoteAgent(context);
   const nodes = new Nodes(hosts, agent);
+
+  const list: Provider["list"] = async (allocation, { config, signal }) => {
+    const found = seatsOf(allocation).map(async (seat) => {
+      const node = await findNode(hosts.channel(seat.host, config), nodeId(allocation, seat.index), signal);
+      return node ? [machineOf(allocation, seat, node.state)] : [];
+    });
+    return (await allToEnd(found)).flat();
+  };
 
   return {
     capabilities: { stop: false, containers: "docker", inertFields: INERT_ON_SHARED_HOSTS, consistencyMs: 0 },
@@ -98,13 +106,15 @@ export function createSshProvider(context: ProviderContext): Provider {
 
     create: (allocation, operation) => nodes.create(allocation, operation),
 
-    async list(allocation, { config, signal }) {
-      const found = seatsOf(allocation).map(async (seat) => {
-        const node = await findNode(hosts.channel(seat.host, config), nodeId(allocation, seat.index), signal);
-        return node ? [machineOf(allocation, seat, node.state)] : [];
-      });
-      return (await allToEnd(found)).flat();
+    list,
+
+    async grow(allocation, from, operation) {
+      const added = await nodes.create(allocation, operation, from);
+      const earlier = (await list(allocation, operation)).filter(({ index }) => index < from);
+      return [...earlier, ...added];
     },
+    shrink: (...args) => nodes.shrink(...args),
+    whyFixed: async (allocation) => whyFixed(allocation),
 
     start: cannotStop,
     stop: cannotStop,

@@ -11,7 +11,8 @@ type LightPart = Pick<Provider, "capabilities" | "places">;
 export type HeavyPart = Omit<
   Provider,
   keyof LightPart | "gpus" | "agentPid" | "hostNames" | "whyLost" | "endpoints"
->;
+> &
+  Required<Pick<Provider, "grow" | "shrink" | "whyFixed">>;
 
 export function lazyProvider(light: LightPart, load: () => Promise<HeavyPart>): Provider {
   let loading: Promise<HeavyPart> | undefined;
@@ -29,6 +30,9 @@ export function lazyProvider(light: LightPart, load: () => Promise<HeavyPart>): 
     start: async (...args) => (await heavy()).start(...args),
     stop: async (...args) => (await heavy()).stop(...args),
     delete: async (...args) => (await heavy()).delete(...args),
+    grow: async (...args) => (await heavy()).grow(...args),
+    shrink: async (...args) => (await heavy()).shrink(...args),
+    whyFixed: async (...args) => (await heavy()).whyFixed(...args),
     lastWords: async (...args) => (await heavy()).lastWords(...args),
     openPorts: async (...args) => (await heavy()).openPorts?.(...args),
     shareBuckets: async (allocation, uses, operation) =>

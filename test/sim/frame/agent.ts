@@ -64,7 +64,8 @@ export class SimAgent {
     );
     for (const job of this.unfinishedJobs()) this.#finish(job, "FAILED_DRIVER", cause);
     const head = this.#peer(0)?.agent;
-    if (head && head !== this) head.#missWorker(this.#machine);
+    const isMember = head && this.#machine.index < (head.#topology?.nodes.length ?? Infinity);
+    if (isMember && head !== this) head.#missWorker(this.#machine);
   }
 
   /** Holds a `watchJob` call until there is something that its caller has not seen. */
@@ -131,6 +132,13 @@ export class SimAgent {
     },
     // A simulated script writes no files.
     flushBuckets: () => ({ unsent: [] }),
+    narrow: ({ nodes, isTrial }) => {
+      if (this.unfinishedJobs().some((job) => job.header.nodes > nodes))
+        throw failure("conflict", "A job needs those nodes.", { code: "nodes_in_use" });
+      if (!isTrial && this.#topology)
+        this.#topology = { ...this.#topology, nodes: this.#topology.nodes.slice(0, nodes) };
+      return {};
+    },
     idle: () => this.#idle(),
     workersLost: ({ indexes }) => {
       this.#loseWorker(Math.min(...indexes));
@@ -322,7 +330,7 @@ export class SimAgent {
     this.#sim.log("agent", `${this.#machine.id} is idle: ${this.#retiring}`);
     this.#later(random.between(0, 15 * SECOND), () => {
       if (down) this.#leaveLastWords(this.#sim.time.now);
-      for (let index = 1; index < this.#machine.allocation.nodes; index++) {
+      for (let index = 1; index < (this.#topology?.nodes.length ?? 0); index++) {
         const worker = this.#peer(index);
         if (worker?.state === "running") worker.become(down ? "gone" : "stopped", "agent");
       }

@@ -76,10 +76,10 @@ export class SimNetwork implements Agents {
     return reply;
   }
 
-  disconnect({ fleet }: ClusterRecord): void {
+  disconnect({ fleet }: ClusterRecord, from = 0): void {
     if (!fleet) return;
     const { id, offer, nameOnCloud } = fleet.allocation;
     for (const machine of this.#sim.cloud(offer.cloud).named(nameOnCloud))
-      if (machine.allocation.id === id) this.#links.delete(machine);
+      if (machine.allocation.id === id && machine.index >= from) this.#links.delete(machine);
   }
 }

@@ -98,16 +98,29 @@ export function simProvider(sim: Simulation, cloud: SimCloud, clock: Clock): Pro
       .sort((a, b) => a.index - b.index);
   }
 
-  async function powerOff(call: "stop" | "delete", allocation: Allocation, { signal }: Operation) {
+  function make(allocation: Allocation, from: number, operation: Operation): Promise<Machine[]> {
+    return powerOn("create", allocation, operation, (nodes, account, bootMs) => {
+      // Only the idempotency key keeps a repeated request from making more machines.
+      const made = liveOf(allocation, account).filter((one) => one.allocation.id === allocation.id);
+      for (let index = from; index < nodes; index++) {
+        if (made.some((machine) => machine.index === index)) continue;
+        const machine = new SimMachine(sim, cloud, account, allocation, index);
+        cloud.add(machine);
+        machine.boot(bootMs);
+      }
+    });
+  }
+
+  async function powerOff(call: "stop" | "delete", allocation: Allocation, { signal }: Operation, from = 0) {
     await travel(signal);
     const error = change(call, allocation, (nodes) => {
-      for (const machine of liveOf(allocation).filter(({ index }) => index < nodes)) {
+      for (const machine of liveOf(allocation).filter(({ index }) => index >= from && index < nodes)) {
         if (call === "delete") machine.become("gone", "server");
         else if (machine.state !== "broken") machine.become("stopped", "server");
       }
     });
     if (error) throw error;
-    if (call === "delete") for (const { agent } of everOf(allocation)) agent.lastWords = null;
+    if (call === "delete" && from === 0) for (const { agent } of everOf(allocation)) agent.lastWords = null;
   }
 
   return {
@@ -133,17 +146,9 @@ export function simProvider(sim: Simulation, cloud: SimCloud, clock: Clock): Pro
       return { offers, rejections: offers.length > 0 ? [] : [{ class: "infeasible", message }] };
     },
 
-    create: (allocation, operation) =>
-      powerOn("create", allocation, operation, (nodes, account, bootMs) => {
-        // Only the idempotency key keeps a repeated request from making more machines.
-        const made = liveOf(allocation, account).filter((one) => one.allocation.id === allocation.id);
-        for (let index = 0; index < nodes; index++) {
-          if (made.some((machine) => machine.index === index)) continue;
-          const machine = new SimMachine(sim, cloud, account, allocation, index);
-          cloud.add(machine);
-          machine.boot(bootMs);
-        }
-      }),
+    create: (allocation, operation) => make(allocation, 0, operation),
+    grow: make,
+    shrink: (allocation, to, operation) => powerOff("delete", allocation, operation, to),
 
     start: (allocation, operation) =>
       powerOn("start", allocation, operation, (nodes, account, bootMs) => {

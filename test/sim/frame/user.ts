@@ -15,6 +15,7 @@ export interface Wish
   run?: string | null;
   autostop?: Autostop | "off" | null;
   retryUntilUp?: boolean;
+  resize?: boolean;
   buckets?: BucketMount[];
 }
 
@@ -32,6 +33,7 @@ export function taskOf(wish: Wish): Task {
     autostop = null,
     retryUntilUp: _,
     buckets: __,
+    resize: ___,
     ...place
   } = wish;
   const accelerator = gpu ? { name: gpu, count: 1, byMemory: null } : null;
@@ -54,7 +56,7 @@ export class SimUser {
   }
 
   launch(cluster: string, wish: Wish = {}): Promise<Outcome> {
-    const flags = { retryUntilUp: !!wish.retryUntilUp, noSetup: false, fast: false };
+    const flags = { retryUntilUp: !!wish.retryUntilUp, noSetup: false, fast: false, resize: wish.resize };
     const order = { kind: "launch" as const, task: taskOf(wish), git: {}, config: {}, yaml: "", ...flags };
     return this.#order(cluster, { ...order, buckets: wish.buckets }, wish);
   }

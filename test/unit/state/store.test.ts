@@ -113,7 +113,7 @@ test("requests, bills and the audit log are filtered and pruned", async () => {
     { id: "ab" },
   ]);
 
-  for (const until of [null, NOW]) await store.commit({ bill: { clusterId: "c", since: 1, until } });
+  for (const until of [null, NOW]) await store.commit({ bills: [{ clusterId: "c", since: 1, until }] });
   expect([await billsReaching(db, NOW - 1), await billsReaching(db, NOW)]).toMatchObject([
     [{ until: NOW }],
     [],

@@ -1,7 +1,7 @@
 // Where the cluster's nodes log in to this one. A connection is handed whole to a process of its own, so
 // that a running `mpirun` outlasts a restart or an upgrade of the agent.
 import { once } from "node:events";
-import { type AddressInfo, createServer, type Socket } from "node:net";
+import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
 import { ignore, Limiter } from "../../../base/async.ts";
 import { errorCode } from "../../../base/errors.ts";
 import type { RankAccess } from "../../../protocol/agent.ts";
@@ -21,6 +21,7 @@ export class RankListener {
   readonly #fromElsewhere = new Limiter(LOGINS_UNDER_WAY.fromElsewhere);
   #waitingFromElsewhere = 0;
   #port: Promise<number | null> | undefined;
+  #listening: { host: string; server: Server } | undefined;
 
   constructor(node: ThisNode, usage: Usage) {
     this.#node = node;
@@ -30,6 +31,12 @@ export class RankListener {
   /** Gives the port, or null if it cannot listen: most jobs never log in, so that must not fail the node. */
   listen({ nodes }: RankAccess): Promise<number | null> {
     const host = nodes === 1 ? LOOPBACK : this.#node.manifest.listenAddress;
+    // A lone node has been given workers.
+    if (this.#listening?.host === LOOPBACK && host !== LOOPBACK) {
+      this.#listening.server.close();
+      this.#listening = undefined;
+      this.#port = undefined;
+    }
     this.#port ??= this.#listenOn(host, this.#node.settings.current.sshPort ?? 0).catch((error) => {
       console.error(new Date(), `The agent cannot listen for logins on ${host}:`, error);
       this.#port = undefined;
@@ -50,6 +57,7 @@ export class RankListener {
       if (port !== 0 && errorCode(error) === "EADDRINUSE") return this.#listenOn(host, 0);
       throw error;
     }
+    this.#listening = { host, server };
     return (server.on("error", ignore).address() as AddressInfo).port;
   }
 
