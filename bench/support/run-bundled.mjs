@@ -9,6 +9,10 @@ export async function runBundled(entry, name) {
     platform: "node",
     format: "esm",
     write: false,
+    // Dependencies in CommonJS ask for Node's own modules.
+    banner: {
+      js: `const require = (await import("node:module")).createRequire(${JSON.stringify(entry.href)});`,
+    },
   });
   const source = `${outputFiles[0].text}\n//# sourceURL=${name}.js`;
   await import(`data:text/javascript,${encodeURIComponent(source)}`);

@@ -99,6 +99,7 @@ function loadOneTask(submission: TaskSubmission, submitter: Submitter): Admitted
     "`service`": task.service,
     "`pool`": task.pool,
     "`job_recovery`": task.jobRecovery,
+    "`outputs`": task.outputs,
     "`event_callback`": task.eventCallback,
     "`priority`": task.priority ?? task.priorityClass,
   });

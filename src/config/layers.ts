@@ -87,10 +87,21 @@ function assign(tree: MapNode, [key = "", ...rest]: string[], value: Node): void
   tree.entries.set(key, { keyOrigin: FLAG, node });
 }
 
+const NO_PRIVATE_WORKSPACES =
+  "On a team's server, every user can launch in the one workspace, and see all of it.";
+const INSTEAD: Record<string, string> = {
+  db: "Set `database_url` in ALOFT_HOME/server.yaml, and run `aloft api move-db`.",
+  api_server: "`aloft api login` chooses a server.",
+  rbac: "`aloft users set` gives a user their role.",
+};
+
 function readLayer(root: Field, kind: FileKind): Layer {
   const keep = (tag: Tag, field: Field) => {
     if (tag === "machinery") {
-      field.warn("This only tunes a part of SkyPilot that Aloft does not have, and is ignored.");
+      const [section = ""] = field.path.split(".");
+      const advice = /^workspaces\.[^.]+\.[^.]+$/.test(field.path) ? NO_PRIVATE_WORKSPACES : INSTEAD[section];
+      const ignored = "This only tunes a part of SkyPilot that Aloft does not have, and is ignored.";
+      field.warn(advice ? `${ignored} ${advice}` : ignored);
       return false;
     }
     if (kind !== "untrusted_project") return true;

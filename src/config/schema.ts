@@ -68,8 +68,8 @@ const controller = {
       ),
     ),
   ),
-  bucket: guarded(pattern("an s3://, gs://, r2://, cos:// or https:// URL", /^(s3|gs|r2|cos|https):\/\/./)),
-  force_disable_cloud_bucket: boolean,
+  bucket: tuning,
+  force_disable_cloud_bucket: tuning,
 };
 
 const virtualMachines = {
@@ -91,7 +91,7 @@ const kubernetesContext = {
   auto_mounts: listOf(z.strictObject({ volume_name: word, mount_paths: names })),
   pricing,
   post_provision_runcmd: guardedValue,
-  apt_mirrors: guardedValue,
+  apt_mirrors: tuning,
   rdma: anything,
   high_availability: machinery(section(loose("storage_class_name"))),
   networking: tuning,
@@ -116,18 +116,27 @@ const slurmCluster = {
   prometheus: guardedValue,
 };
 
+const slurmAccounting = { sbatch_options: slurmSettings.sbatch_options, quota: slurmSettings.quota };
 const nebiusAccount = { tenant_id: word, domain: guarded(word) };
 const switchable = { disabled: boolean };
 
 const workspace = section({
   ...Object.fromEntries(ALL_CLOUDS.map((name) => [name, section(switchable)])),
-  private: boolean,
-  allowed_users: names,
+  private: tuning,
+  allowed_users: tuning,
+  read_access: tuning,
   aws: section({ ...switchable, profile: word, capabilities, remote_identity: remoteIdentity }),
   gcp: section({ ...switchable, project_id: word, capabilities, remote_identity: remoteIdentity }),
   kubernetes: section({ ...switchable, ...kubernetes }),
   ssh: section({ ...switchable, allowed_node_pools: names }),
-  slurm: section({ ...switchable, allowed_clusters: namesOrAll }),
+  slurm: section({
+    ...switchable,
+    ...slurmAccounting,
+    allowed_clusters: namesOrAll,
+    cluster_configs: mapOf(
+      section({ ...slurmAccounting, partition_configs: mapOf(section(slurmAccounting)) }),
+    ),
+  }),
   nebius: section({ ...switchable, ...nebiusAccount, credentials_file_path: guarded(word) }),
 });
 
@@ -141,18 +150,8 @@ export const configSchema = section({
   active_workspace: word,
   workspaces: mapOf(workspace, workspaceName),
   admin_policy: guarded(word),
-  db: guarded(word),
-  api_server: guarded(
-    section({
-      endpoint: url,
-      service_account_token: word,
-      requests_retention_hours: tuning,
-      cluster_event_retention_hours: tuning,
-      cluster_debug_event_retention_hours: tuning,
-      cluster_terminal_event_retention_hours: tuning,
-      daemon_log_max_bytes: tuning,
-    }),
-  ),
+  db: tuning,
+  api_server: tuning,
   local: section({ accelerators: mapOf(integer(0)), cpus: positiveNumber, memory: positiveNumber }),
   catalog: section({
     mirror: guarded(url),
@@ -192,12 +191,8 @@ export const configSchema = section({
       }),
     }).extend({ store: choice(["gcp", "aws"]) }),
   ),
-  rbac: section({
-    default_role: word,
-    roles: mapOf(section(loose("permissions"))),
-    restrict_config_to_admins: boolean,
-  }),
-  dashboard: section({ external_links: listOf(z.strictObject({ label: word, regex: word })) }),
+  rbac: tuning,
+  dashboard: tuning,
   daemons: machinery(mapOf(section(loose("log_level", "interval_seconds")))),
   plugins: tuning,
   metrics: tuning,
@@ -220,7 +215,7 @@ export const configSchema = section({
         ...slurmCluster,
         workdir: word,
         tmpdir: word,
-        partition_configs: mapOf(section({ pricing, sbatch_options: slurmSettings.sbatch_options })),
+        partition_configs: mapOf(section({ pricing, ...slurmAccounting })),
       }),
     ),
   }),

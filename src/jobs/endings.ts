@@ -62,7 +62,7 @@ export async function endTask(
   turn.contact = noContact();
 }
 
-function secondsToKeep({ work, task }: JobTurn, cause: Failure | null): number {
+export function secondsToKeep({ work, task }: JobTurn, cause: Failure | null): number {
   const forDebugging = cause?.class === "task" ? (work.task.jobRecovery?.keepOnFailureSeconds ?? 0) : 0;
   if (cause?.code !== "upload_failed" || !task.attempt?.sent) return forDebugging;
   return Math.max(forDebugging, work.config.jobs?.keep_unsent_seconds ?? DEFAULT_KEEP_UNSENT_SECONDS);

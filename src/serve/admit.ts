@@ -46,6 +46,8 @@ export async function admitService(
 
   const unused = {
     "`autostop`": task.autostop,
+    "`job_recovery`": task.jobRecovery,
+    "`outputs`": task.outputs,
     "`event_callback`": task.eventCallback,
     "`priority`": task.priority ?? task.priorityClass,
   };

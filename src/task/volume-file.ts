@@ -11,7 +11,7 @@ import { wholeGb } from "./schema/quantities.ts";
 import { infra, labels } from "./schema/resources.ts";
 import type { VolumeSpec } from "./types.ts";
 
-const volumeFile = section({
+export const volumeFile = section({
   name: pattern(
     "a name of up to 253 letters, digits, -, _ and . that starts and ends with a letter or digit",
     /^[a-zA-Z\d]([\w.-]{0,251}[a-zA-Z\d])?$/,

@@ -116,6 +116,25 @@ async function handOver(cluster, submissionId, run) {
   agent.close();
 }
 
+/** Each step can be repeated, and leaves the head alone. Its labels then still say that it is the only node. */
+async function growShrinkAndGrow(provider, cluster) {
+  const { allocation, operation, machines } = cluster;
+  const both = [...machines, { index: 1, state: "running" }];
+  expect(await provider.whyFixed?.(allocation, 2, operation.config)).toBeUndefined();
+  const grown = await cluster.resize(2);
+  expect(grown).toMatchObject(both);
+  expect(await provider.grow({ ...allocation }, 1, operation)).toEqual(grown);
+
+  await cluster.resize(1);
+  await provider.shrink({ ...allocation, nodes: 2 }, 1, operation);
+  expect(await provider.list({ ...allocation, nodes: 2 }, operation)).toEqual(machines);
+
+  const regrown = await cluster.resize(2);
+  expect(regrown).toMatchObject(both);
+  expect(await cluster.list()).toEqual(regrown);
+  await greet(await cluster.connect(regrown[1]));
+}
+
 /**
  * `setUp` gives a driver with room for two nodes, and with four H100s in all, on one machine. A cloud has
  * no fixed stock, but a catalog without five H100s (or T4s, unless it is live), and may give a machine a new address at a start.
@@ -169,32 +188,6 @@ export function conformance(name, setUp, { isCloud = false, isLive = false } = {
       expect(await failureOf(cluster.connect(machines[0]))).toMatchObject({ code: "node_gone" });
     });
 
-    test("adds and removes workers if it can, leaves the head alone, and each step can be repeated", async () => {
-      const { provider, config, installation, plan } = await setUp();
-      expect(typeof provider.shrink).toBe(typeof provider.grow);
-      if (!provider.grow) return;
-      const cluster = await plan();
-      const { allocation, operation } = cluster;
-      const [head] = await cluster.create();
-      expect(await provider.whyFixed?.(allocation, 2, config)).toBeUndefined();
-      const grown = await cluster.resize(2);
-      expect(grown).toMatchObject([head, { index: 1, state: "running" }]);
-      expect(await provider.grow({ ...allocation }, 1, operation)).toEqual(grown);
-
-      await cluster.resize(1);
-      await provider.shrink({ ...allocation, nodes: 2 }, 1, operation);
-      expect(await provider.list({ ...allocation, nodes: 2 }, operation)).toEqual([head]);
-
-      const regrown = await cluster.resize(2);
-      expect(regrown).toMatchObject([head, { index: 1, state: "running" }]);
-      expect(await cluster.list()).toEqual(regrown);
-      await greet(await cluster.connect(regrown[1]));
-      // The head's own labels still say that it is alone.
-      const { allocations } = await provider.discover(installation, config);
-      await provider.delete(allocations[0], operation);
-      expect(await cluster.list()).toEqual([]);
-    });
-
     test("deletes what was never created, and nothing else", async () => {
       const { plan, launch } = await setUp();
       const other = await launch();
@@ -202,9 +195,10 @@ export function conformance(name, setUp, { isCloud = false, isLive = false } = {
       expect(await other.list()).toEqual(other.machines);
     });
 
-    test("discovers only its installation's clusters, in a form that can be deleted", async () => {
+    test("adds and removes workers if it can, and discovers only its own clusters, in a form that can be deleted", async () => {
       const { provider, config, installation, launch } = await setUp();
-      const cluster = await launch({ nodes: 2 });
+      const cluster = await launch({ nodes: provider.grow ? 1 : 2 });
+      if (provider.grow) await growShrinkAndGrow(provider, cluster);
       expect(await provider.discover(randomUUID(), config)).toEqual({ allocations: [], failures: [] });
       const { allocations } = await provider.discover(installation, config);
       expect(allocations.map(({ id }) => id)).toEqual([cluster.allocation.id]);

@@ -88,6 +88,7 @@ function defineApiCommands(api: AloftCommand): void {
       // A login always starts afresh, and never opens a browser.
       hidden("--relogin"),
       hidden("--no-browser"),
+      options.unusedConfig(),
       options.output(),
     )
     .runs(async () => (await import("../commands/login.ts")).login);

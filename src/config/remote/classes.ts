@@ -15,7 +15,6 @@ const POD_CLOUDS = ["kubernetes", "ssh"];
 const FOR_ANYONE = [
   ...within(["runtime"], "upload_patience_seconds", "worker_silence_seconds"),
   ...within(["provision"], "ssh_timeout", "install_conda"),
-  ...within(["jobs", "serve"], "force_disable_cloud_bucket"),
   ...within([...POD_CLOUDS, "slurm"], "provision_timeout"),
   ...within(["slurm"], "cpu_partition", "gpu_partition_map"),
   ...within(["gcp"], "enable_gvnic", "enable_gpu_direct"),
@@ -45,9 +44,8 @@ const FOR_ADMINS = [
   ...within(["nebius"], "tenant_id", "use_internal_ips", "use_static_ip_address", "use_personal_pricing"),
   ...within(["nebius", "oci"], "region_configs"),
   ...within(["kubernetes"], "namespace", "allowed_nodes", "autoscaler", "ports", "auto_mounts", "pricing"),
-  ...within(["kubernetes"], "post_provision_runcmd", "apt_mirrors", "rdma", "enable_docker"),
-  ...within(["slurm"], "pricing", "container_mounts", "submit_as_user", "username_map"),
-  ...within(["jobs", "serve"], "bucket"),
+  ...within(["kubernetes"], "post_provision_runcmd", "rdma", "enable_docker"),
+  ...within(["slurm"], "pricing", "container_mounts", "submit_as_user", "username_map", "quota"),
   "nvidia_gpus.disable_ecc",
   "vast.create_instance_kwargs",
   // Only nodes fetch from it, but the jobs on one host share what they install.
@@ -56,8 +54,7 @@ const FOR_ADMINS = [
 
 /** The server would run, read or fetch them itself, or they are about the server. */
 const FOR_SERVER = [
-  ...["admin_policy", "db", "api_server", "logs", "rbac", "dashboard"],
-  ...["private", "allowed_users"],
+  ...["admin_policy", "logs"],
   ...within(["local"], "accelerators", "cpus", "memory"),
   ...within(["catalog"], "dir", "mirror"),
   ...within(["runtime"], "node_mirror", "rclone_mirror"),

@@ -5,7 +5,7 @@ import type { Offer } from "../../protocol/offer.ts";
 
 const QUEUE_WAIT_SECONDS = 120;
 const FIXED_PARTITION_WAIT_SECONDS = 24 * 3600;
-const UNHONOURED = ["container_mounts", "submit_as_user", "username_map", "prometheus"] as const;
+const UNHONOURED = ["container_mounts", "submit_as_user", "username_map", "prometheus", "quota"] as const;
 
 export function clusterSettings({ slurm }: Config, cluster: string) {
   const own = slurm?.cluster_configs?.[cluster];
@@ -65,14 +65,20 @@ export function allowedClusters(config: Config, names: string[]): string[] {
   return Array.isArray(allowed) ? [...new Set(allowed)].filter((name) => names.includes(name)) : names;
 }
 
-export function assertHonoured({ slurm }: Config, cluster: string): void {
+export function assertHonoured(config: Config, cluster: string): void {
+  const { slurm, active_workspace: workspace = "default" } = config;
+  const inWorkspace = config.workspaces?.[workspace]?.slurm;
   const own = slurm?.cluster_configs?.[cluster];
   const keys = UNHONOURED.flatMap((key) => [
     ...(slurm?.[key] ? [`\`slurm.${key}\``] : []),
     ...(own?.[key] ? [`\`slurm.cluster_configs.${cluster}.${key}\``] : []),
   ]);
+  for (const [partition, { quota }] of Object.entries(own?.partition_configs ?? {}))
+    if (quota) keys.push(`\`slurm.cluster_configs.${cluster}.partition_configs.${partition}.quota\``);
+  for (const key of ["sbatch_options", "quota", "cluster_configs"] as const)
+    if (inWorkspace?.[key]) keys.push(`\`workspaces.${workspace}.slurm.${key}\``);
   if (keys.length === 0) return;
   throw failure("unsupported", `Aloft cannot honour ${keys.join(", ")} on Slurm yet.`, {
-    next: "Leave that out to launch without it.",
+    next: "Leave that out to launch without it. `slurm.sbatch_options` can set an account and a QOS.",
   });
 }

@@ -100,6 +100,8 @@ function toStorage(fields: StorageFields, at: Field, base: PathBase): Omit<Stora
   if (source?.kind === "url") checkBucketUrl(source.url, fields, at);
   else checkOwnBucket(fields, at);
   checkOptions(fields, at);
+  if (mount?.hf_mount_args !== undefined)
+    at.get("config").get("mount").get("hf_mount_args").warn("Aloft mounts with rclone, so this is ignored.");
   return {
     name: fields.name ?? null,
     source,

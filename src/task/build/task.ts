@@ -26,6 +26,10 @@ export function buildTask(document: MapNode, { report, flags, substitution, base
   const at = Field.root(substitution.apply(document, written, variables), report);
   const fields = read(taskSchema, at, { keep: dropInternal }) ?? {};
   at.forbidTogether("service", "pool");
+  if (fields.api_server_access)
+    at.get("api_server_access").warn(
+      "Aloft gives a job no login to its server. Pass it a token as a secret.",
+    );
 
   const { resources, ordered, stacks } = expandResources(
     fields.resources ?? {},

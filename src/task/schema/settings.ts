@@ -48,7 +48,11 @@ export const vastSettings = {
   datacenter_only: boolean,
   create_instance_kwargs: tagged("needs_trust", anyMap),
 };
-export const slurmSettings = { sbatch_options: tagged("needs_trust", anyMap), cpu_partition: word };
+export const slurmSettings = {
+  sbatch_options: tagged("needs_trust", anyMap),
+  cpu_partition: word,
+  quota: anyMap,
+};
 
 export const taskSettings = section({
   docker: section(dockerSettings),

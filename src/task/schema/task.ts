@@ -100,7 +100,7 @@ export const task = section({
       hooks: hooks.describe("Up to 32 scripts to run before a stop, preemption or down.").optional(),
     })
     .describe("Settings for this task alone."),
-  api_server_access: boolean.describe("Whether a managed job may call the server. Default: true."),
+  api_server_access: boolean.describe("Aloft gives a job no login to its server, so true is a warning."),
   event_callback: script.describe("Bash, run at each change of a managed job's status."),
   inputs: mapOf(gigabytes, pattern("an s3://, gs:// or cos:// URL", /^(s3|gs|cos):/)).describe(
     "One URL and its size in GB, to estimate egress.",

@@ -134,7 +134,7 @@ describe("mistakes", () => {
 });
 
 describe("a project's file", () => {
-  const TEXT = `api_server: {endpoint: "http://127.0.0.1:1"}
+  const TEXT = `catalog: {mirror: "http://127.0.0.1:1"}
 admin_policy: a.B
 runtime: {node_mirror: "http://127.0.0.1:1"}
 docker: {run_options: --privileged}
@@ -146,6 +146,7 @@ kubernetes: {context_configs: {c: {pod_config: {spec: {}}, post_provision_runcmd
     const { load, home, collect } = machine({ [PROJECT]: TEXT });
     const before = load();
     expect(before.config).toEqual({
+      catalog: {},
       runtime: {},
       docker: {},
       aws: { vpc_name: "kept" },
