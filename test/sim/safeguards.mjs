@@ -4,9 +4,9 @@ const LEAK = "no machine lacks a record|no cluster has two sets of machines";
 export const SAFEGUARDS = {
   "recorded-intent": {
     file: "src/clusters/turn.ts",
-    remove: "await store.commit({ ...change,",
+    remove: "await store.commit(whole);",
     insert: `const isIntent = change.cluster?.fleet?.state === "creating";
-      await store.commit({ ...change, ...(isIntent && { cluster: { ...change.cluster, fleet: null } }),`,
+      await store.commit({ ...whole, ...(isIntent && { cluster: { ...change.cluster, fleet: null } }) });`,
     breaks: LEAK,
   },
   "idempotency-key": {
@@ -51,6 +51,12 @@ export const SAFEGUARDS = {
     remove: 'const undo = status === "STOPPED"',
     insert: "const undo = false",
     breaks: "a failed start leaves a stopped cluster stopped",
+  },
+  "undo-failed-growth": {
+    file: "src/clusters/resize.ts",
+    remove: "if (!mayExist) await dropSurplus(turn);",
+    insert: "await dropSurplus(turn);",
+    breaks: LEAK,
   },
   "submission-id": {
     file: "src/clusters/run-task.ts",

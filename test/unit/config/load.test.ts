@@ -127,7 +127,7 @@ describe("mistakes", () => {
     ["local.cpus=", "--config local.cpus: Give one value"],
     ["local.cpus=[", "--config local.cpus: This is not valid YAML"],
     ["local..cpus=1", "Expected KEY=VALUE"],
-    ["api_server.service_account_token=12345", "a value that is not shown"],
+    ["local.accelerators.password=hunter2", "a value that is not shown"],
   ])("--config %s is blamed on the flag", (flag, words) =>
     expect(() => machine().load([flag])).toThrow(words),
   );

@@ -17,6 +17,7 @@ import { instanceSpec } from "../../../src/providers/gcp/instance-spec.ts";
 import { refusalOfRequest } from "../../../src/providers/gcp/refusals.ts";
 import { podManifest } from "../../../src/providers/kubernetes/pod-manifest.ts";
 import * as kubernetes from "../../../src/providers/kubernetes/settings.ts";
+import { usableReservations } from "../../../src/providers/gcp/reservations.ts";
 import { localHardware } from "../../../src/providers/local/hardware.ts";
 import { REGISTRATIONS } from "../../../src/providers/registry.ts";
 import * as slurm from "../../../src/providers/slurm/settings.ts";
@@ -89,6 +90,12 @@ const mounting = (config: Config) =>
 const PROBES: Record<string, (config: Config) => unknown> = {
   local: (config) => localHardware({ local: { accelerators: {}, ...config.local } }),
   gcp: (config) => instanceSpec(ALLOCATION, { config }, GCP_BLUEPRINT, 0, undefined),
+  "gcp.force_enable_external_ips": ({ gcp }) => PROBES.gcp({ gcp: { ...gcp, use_internal_ips: true } }),
+  "gcp.prioritize_reservations": async (config) => {
+    const api = { project: "p", compute: String, pages: vi.fn(async () => []) };
+    await usableReservations(api, config);
+    return api.pages.mock.calls.length;
+  },
   data: mounting,
   provision: assembly,
   runtime: async (config) => [await assembly(config), await mounting(config)],
@@ -196,7 +203,9 @@ function isOfUnbuiltCloud({ path }: Leaf): boolean {
 
 async function unshown(leaves: Leaf[]): Promise<string[]> {
   const names = new Set<string>();
-  for (const leaf of leaves) if (!isOfUnbuiltCloud(leaf) && !(await hasEffect(leaf))) names.add(nameOf(leaf));
+  // `all` is the default, and the list that such a key also takes is a leaf of its own.
+  for (const leaf of leaves.filter((one) => samplesOf(one).join() !== "all"))
+    if (!isOfUnbuiltCloud(leaf) && !(await hasEffect(leaf))) names.add(nameOf(leaf));
   return [...names].sort();
 }
 

@@ -119,7 +119,7 @@ test("each field is refused, gives a warning, or changes a part of the task that
 test("a pool is refused, and so are extra disks on every provider", async () => {
   const source = { file: "task.yaml", text: "{run: a, pool: {workers: 1}}" };
   expect(() => admitJob({ source, cwd: "/" }, { isRemote: true }, 0)).toThrow("cannot honour `pool`");
-  const providers = new Providers(REGISTRATIONS, () => ({ home: scratch() }));
+  const providers = new Providers(REGISTRATIONS, { home: scratch() });
   for (const { name } of REGISTRATIONS)
     expect((await providers.get(name)).capabilities.honours ?? []).not.toContain("disks");
 });
