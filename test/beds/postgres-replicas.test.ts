@@ -174,7 +174,7 @@ test("a standby passes on calls, streams and tunnels as whose they are, and take
     PGPASSWORD: PASSWORD,
   };
   await user.ok(["api", "start"], { env: { ...holder.env, ...apart } });
-  const { url, call, adminToken, user: addUser } = await team(user);
+  const { url, call, adminToken, laptop, user: addUser } = await team(user);
   expect((await call(null, "GET", "/api/health")).body).toMatchObject({
     status: "healthy",
     replica: { role: "standby" },
@@ -220,7 +220,13 @@ test("a standby passes on calls, streams and tunnels as whose they are, and take
   expect((await call(adminToken, "GET", "/api/holdings")).status).toBe(403);
   expect(await user.json(["audit"])).toContainEqual(expect.objectContaining({ address: "127.0.0.1" }));
 
+  const held = gate(user);
+  await user.ok(["exec", "-d", "c", `echo before; ${held.wait}; echo after`]);
+  const following = laptop(adminToken).start(["logs", "c"]);
+  await following.printed("before");
   await holder.stop();
+  held.open();
+  expect(jobLines((await following.ended).stdout)).toEqual(["before", "after"]);
   expect((await call(adminToken, "GET", "/api/clusters")).text).toContain('"name":"c"');
   expect(await standby.role()).toBe("active");
   expect((await call(ann.token, "GET", "/api/clusters")).status).toBe(401);
