@@ -1,5 +1,6 @@
 // The server's connections to agents: opened on demand, shared, capped, and closed when unused.
 import { ignore, Limiter } from "../base/async.ts";
+import { errorCode } from "../base/errors.ts";
 import { type CallName, type CallReply, type CallRequest, nodeLabel } from "../protocol/agent.ts";
 import { AloftError, failure, isFailure } from "../protocol/failure.ts";
 import type { Providers } from "../providers/registry.ts";
@@ -96,8 +97,9 @@ export class AgentPool implements Agents {
     }
     this.#makeRoom();
     const dialling = new AbortController();
+    const dial = () => this.#dial(cluster, node, { progress: reach.progress, signal: dialling.signal });
     const client = this.#dials.run(() =>
-      this.#dial(cluster, node, { progress: reach.progress, signal: dialling.signal }),
+      dial().catch((error) => (wasReset(error) ? dial() : Promise.reject(error))),
     );
     const link: Link = { client, dialling, users: 0 };
     this.#links.set(key, link);
@@ -164,6 +166,11 @@ export class AgentPool implements Agents {
 
 function keyOf({ fleet }: ClusterRecord, node: number): string {
   return `${fleet?.allocation.id}/${node}`;
+}
+
+/** An agent that is dying takes a connection and drops it. The next dial starts its successor. */
+function wasReset(error: unknown): boolean {
+  return isFailure(error, "unreachable") && ["ECONNRESET", "EPIPE"].includes(errorCode(error.cause) ?? "");
 }
 
 function withNextStep(error: unknown, { name }: ClusterRecord, code?: string): unknown {

@@ -42,6 +42,7 @@ export class AgentClient implements AgentCalls {
   readonly closed: Promise<void>;
   readonly #session: ClientHttp2Session;
   readonly #bytes: Duplex;
+  readonly #eagerBytes: Duplex;
   readonly #peer: string;
   #cause: AloftError | undefined;
   #openStreams = 0;
@@ -53,10 +54,8 @@ export class AgentClient implements AgentCalls {
     bytes.on("error", (error) => {
       if (error instanceof AloftError) this.#cause ??= error;
     });
-    this.#session = connect("http://agent", {
-      ...SESSION_OPTIONS,
-      createConnection: () => readEagerly(bytes),
-    });
+    this.#eagerBytes = readEagerly(bytes);
+    this.#session = connect("http://agent", { ...SESSION_OPTIONS, createConnection: () => this.#eagerBytes });
     this.#session.on("error", ignore);
     this.#session.once("connect", () => {
       if (!this.#session.destroyed) this.#session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
@@ -94,7 +93,9 @@ export class AgentClient implements AgentCalls {
       signal?.throwIfAborted();
       throw this.#explain(error);
     });
-    return AGENT_CALLS[name].reply.parse(reply) as CallReply<Name>;
+    const result = AGENT_CALLS[name].reply.safeParse(reply);
+    if (!result.success) throw this.#unreadable(result.error);
+    return result.data as CallReply<Name>;
   }
 
   /** The agent's refusal, or a break in the path, arrives as the stream's error. A result is its `result` event. */
@@ -109,7 +110,8 @@ export class AgentClient implements AgentCalls {
 
   close(): void {
     this.#session.destroy();
-    this.#bytes.destroy();
+    // This ends the bytes too. Left open, it would keep the session waiting for an end that never comes.
+    this.#eagerBytes.destroy();
   }
 
   #request(path: string, headers: Record<string, string>, signal?: AbortSignal): Duplex {
@@ -163,7 +165,7 @@ export class AgentClient implements AgentCalls {
         if (result && result !== NO_RESULT) outer.emit("result", decodeHeader(result));
         isWhole = !header;
       } catch (cause) {
-        refusal = failure("unrecognized", `The answer of ${this.#peer} cannot be read.`, { cause });
+        refusal = this.#unreadable(cause);
       }
     });
     inner.on("data", (chunk) => outer.destroyed || outer.push(chunk) || inner.pause());
@@ -176,6 +178,14 @@ export class AgentClient implements AgentCalls {
     });
     outer.on("error", ignore);
     return outer;
+  }
+
+  #unreadable(cause: unknown): AloftError {
+    return failure("unrecognized", `The answer of ${this.#peer} cannot be read.`, {
+      detail: errorMessage(cause),
+      next: "Use the newest version of Aloft that has worked with this cluster.",
+      cause,
+    });
   }
 
   #explain(error: unknown): AloftError {

@@ -2,6 +2,7 @@ import { createServer, type IncomingHttpHeaders, type ServerHttp2Stream } from "
 import type { Duplex } from "node:stream";
 import type * as z from "zod";
 import { ignore } from "../base/async.ts";
+import { errorMessage } from "../base/errors.ts";
 import {
   AGENT_CALLS,
   AGENT_PROTOCOL,
@@ -91,7 +92,9 @@ async function dispatch(
 ): Promise<unknown> {
   const [, version, kind, name = ""] = (headers[":path"] ?? "").split("/");
   if (version === AGENT_PROTOCOL && kind === "call" && Object.hasOwn(AGENT_CALLS, name)) {
-    const message = await readMessage(stream.iterator({ destroyOnReturn: false }));
+    const message = await readMessage(stream.iterator({ destroyOnReturn: false })).catch((error) => {
+      throw malformed(errorMessage(error));
+    });
     const handler = calls[name as CallName] as (request: unknown, signal: AbortSignal) => unknown;
     stream.write(
       JSON.stringify(await handler(checked(AGENT_CALLS[name as CallName].request, message), signal)),
@@ -99,7 +102,7 @@ async function dispatch(
     return undefined;
   }
   if (version === AGENT_PROTOCOL && kind === "stream" && Object.hasOwn(AGENT_STREAMS, name)) {
-    const request = checked(AGENT_STREAMS[name as StreamName], decodeHeader(headers[PARAMETERS_HEADER]));
+    const request = checked(AGENT_STREAMS[name as StreamName], parametersOf(headers));
     return streams[name as StreamName](request as never, stream, signal);
   }
   throw failure("unsupported", `The node's agent does not know the request ${headers[":path"]}.`, {
@@ -111,5 +114,17 @@ function checked(schema: z.ZodType, message: unknown): unknown {
   const result = schema.safeParse(message);
   if (result.success) return result.data;
   const detail = result.error.issues.map((issue) => `${issue.path.join(".")}: ${issue.message}`).join("; ");
-  throw failure("invalid_request", "The node's agent was sent a malformed request.", { detail });
+  throw malformed(detail);
+}
+
+function parametersOf(headers: IncomingHttpHeaders): unknown {
+  try {
+    return decodeHeader(headers[PARAMETERS_HEADER]);
+  } catch (error) {
+    throw malformed(errorMessage(error));
+  }
+}
+
+function malformed(detail: string) {
+  return failure("invalid_request", "The node's agent was sent a malformed request.", { detail });
 }
