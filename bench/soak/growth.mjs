@@ -10,11 +10,6 @@ function median(values) {
 
 /** Each sample holds readings by process, then by measure. Gives a verdict on each. */
 export function judge(samples) {
-  if (samples.length < LEAST_SAMPLES) {
-    throw new Error(
-      `${samples.length} rounds are too few to judge, which takes ${LEAST_SAMPLES}. Raise --minutes.`,
-    );
-  }
   const third = Math.floor(samples.length / 3);
   const thirds = [samples.slice(-2 * third, -third), samples.slice(-third)];
   return Object.entries(samples[0]).flatMap(([name, readings]) =>

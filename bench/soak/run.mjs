@@ -9,7 +9,7 @@ import { setTimeout } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { atEnd, cleanUp } from "../support/cleanup.mjs";
 import { allDone, until } from "../support/jobs.mjs";
-import { judge } from "./growth.mjs";
+import { judge, LEAST_SAMPLES } from "./growth.mjs";
 import { OPERATIONS, prepare } from "./operations.mjs";
 import { PLANTS } from "./plants.mjs";
 import { keepSnapshots, sample } from "./sampling.mjs";
@@ -137,7 +137,7 @@ async function soakFor({ minutes, seed, plant, snapshots }) {
   }
   const samples = [];
   const deadline = performance.now() + minutes * 60_000;
-  while (performance.now() < deadline) {
+  while (performance.now() < deadline || samples.length < LEAST_SAMPLES) {
     const nextRound = setTimeout(ROUND_MS);
     const number = samples.length + 1;
     await round(soak, seed, number);

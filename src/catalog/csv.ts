@@ -134,7 +134,10 @@ export class CsvReader {
     if (mark && mark !== this.#decimalMark) {
       throw this.#error(`has ${cell} for ${heading}, but earlier decimals follow a "${this.#decimalMark}"`);
     }
-    return Number(mark === "," ? cell.replace(",", ".") : cell);
+    const number = Number(mark === "," ? cell.replace(",", ".") : cell);
+    if (number === Infinity)
+      throw this.#error(`has "${cell.slice(0, 40)}" for ${heading}, which is too large`);
+    return number;
   }
 
   #nextFilledRow(): boolean {
