@@ -1,7 +1,7 @@
 // One round does each of these once. Each checks how it ended, and leaves things as it found them.
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, readlinkSync, renameSync, rmSync } from "node:fs";
 import { request } from "node:http";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
@@ -175,7 +175,7 @@ export const OPERATIONS = {
     );
     const { pid, folder } = await waiter(jobs, job_id);
     assert.ok(folder.startsWith(`${root}/`));
-    rmSync(folder, { recursive: true, maxRetries: 3 });
+    renameSync(folder, join(root, `lost-${id}`));
     assert.match(await text(jobs.logs(job_id)), RegExp(`\\) ${id}`));
     await jobs.wait(job_id);
     const [{ status, recovery_count }] = await jobs.list({ ids: [job_id] });

@@ -11,6 +11,8 @@ process.on("SIGWINCH", () => {
   v8.setFlagsFromString("--expose-gc");
   globalThis.collectGarbage ??= vm.runInNewContext("gc");
   globalThis.collectGarbage();
+  // Dead buffers are freed in the background, which the next collection waits for.
+  globalThis.collectGarbage();
   if (existsSync(join(readings, "snapshots")))
     v8.writeHeapSnapshot(join(readings, `${process.pid}.heapsnapshot`));
   const { heapUsed, external } = process.memoryUsage();
