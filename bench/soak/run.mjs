@@ -118,7 +118,7 @@ async function end(site) {
     console.log(left.length === 0 ? "Nothing was left." : `Left behind:\n${left.join("\n")}`);
     if (left.length > 0) process.exitCode = 1;
   } finally {
-    for (const pid of site.processes()) process.kill(pid, "SIGKILL");
+    site.killProcesses();
   }
   if (process.exitCode) console.log(`The logs are kept in ${site.root}.`);
   else rmSync(site.root, { recursive: true, force: true, maxRetries: 3 });

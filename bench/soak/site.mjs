@@ -57,9 +57,19 @@ export function createSite(plants) {
     return pids.filter((pid) => pid && pid !== process.pid && describe(pid).includes(`${root}/`));
   }
 
+  function killProcesses() {
+    for (const pid of processes()) {
+      try {
+        process.kill(pid, "SIGKILL");
+      } catch (error) {
+        if (error.code !== "ESRCH") throw error;
+      }
+    }
+  }
+
   const { Aloft } = createRequire(import.meta.url)(join(program, "dist/sdk.cjs"));
   const json = async (...args) => JSON.parse(await cli(...args, "-o", "json"));
-  return { root, home, project, readings: join(program, "readings"), Aloft, cli, json, processes };
+  return { root, home, project, readings: join(program, "readings"), Aloft, cli, json, processes, killProcesses };
 }
 
 function describe(pid) {
