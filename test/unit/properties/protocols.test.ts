@@ -195,7 +195,7 @@ describe("calls to an agent", () => {
       },
     );
     await fc.assert(property, cases(100));
-    expect(verdicts).toEqual(new Set(["value", "unreachable", "unsupported"]));
+    expect(verdicts).toEqual(new Set(["value", "unreachable", "unrecognized"]));
   });
 
   test("a message is read back however it is cut, even within a character", async () => {
