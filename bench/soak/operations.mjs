@@ -110,7 +110,6 @@ export async function prepare(soak) {
   await soak.aloft.clusters.launch("steady", task("true", { num_nodes: 2 }));
   await soak.aloft.clusters.launch("frail", task("true"));
   soak.web = await serve(soak, "web");
-  soak.frailWeb = await serve(soak, "frail-web");
   const [head, worker] = await agentPids(soak, "steady");
   return { server: (await soak.aloft.info()).pid, head, worker, balancer: soak.web.balancer() };
 }
@@ -232,13 +231,18 @@ export const OPERATIONS = {
     rmSync(join(root, "stream-gate"));
   },
 
-  async killedBalancerOrReplica(soak, { pick }) {
-    const { endpoint, balancer } = soak.frailWeb;
+  /** A new service each time, as one whose replicas keep dying waits ever longer to replace them. */
+  async serviceLife(soak, { id, pick }) {
+    const { endpoint, balancer } = await serve(soak, `web-${id}`);
     const answer = () => until(() => ask(endpoint).catch(() => undefined), POLL_MS);
     const first = await answer();
     const victim = pick(2) === 0 ? balancer() : first.pid;
     process.kill(victim, "SIGKILL");
     await ends(victim);
-    assert.equal((await answer()).id === first.id, victim !== first.pid);
+    const second = await answer();
+    assert.equal(second.id === first.id, victim !== first.pid);
+    const pids = [balancer(), second.pid];
+    await soak.aloft.services.down(`web-${id}`);
+    await Promise.all(pids.map(ends));
   },
 };
