@@ -1,13 +1,17 @@
 import { defineConfig } from "vitest/config";
+import { LongestFirst } from "./test/support/longest-first.ts";
 
 const KUBERNETES = "test/beds/kubernetes*.test.ts";
 const POSTGRES = "test/beds/postgres*.test.ts";
-const shared = { testTimeout: 120_000, hookTimeout: 120_000, setupFiles: ["test/support/isolate.ts"] };
+// The limits only end a test that hangs. They leave room for a machine that is busy with other suites.
+const shared = { testTimeout: 300_000, hookTimeout: 120_000, setupFiles: ["test/support/isolate.ts"] };
 
 export default defineConfig({
   test: {
     reporters: ["default", "./test/support/refuse-skips.ts"],
-    maxWorkers: 3,
+    // More than two cores' worth, since most tests wait for much of their time.
+    maxWorkers: 4,
+    sequence: { sequencer: LongestFirst },
     projects: [
       { test: { ...shared, name: "unit", include: ["test/unit/**/*.test.ts"] } },
       { test: { ...shared, name: "cli", include: ["test/cli/**/*.test.ts"] } },
@@ -33,7 +37,6 @@ export default defineConfig({
         test: {
           ...shared,
           name: "kubernetes",
-          testTimeout: 300_000,
           include: [KUBERNETES],
           globalSetup: "test/beds/kubernetes-setup.ts",
           // They share one node, whose labels and GPUs they change.

@@ -1,13 +1,12 @@
 #!/usr/bin/env bash
-# Installs Debian's Chromium and a font for it, unless they are there, and prints its path.
+# Installs Debian's Chromium and a font for it, unless they are there, and prints its path. `packages` only names them.
 set -euo pipefail
 
 PACKAGES=(chromium fonts-liberation)
 
-installed=$(dpkg-query -Wf '${db:Status-Status}\n' "${PACKAGES[@]}" 2>/dev/null | grep -cx installed) || true
-if ((installed < ${#PACKAGES[@]})); then
-  apt-get -o DPkg::Lock::Timeout=600 update -qq >&2
-  DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -y -qq \
-    --no-install-recommends "${PACKAGES[@]}" >&2
+if [[ ${1-} == packages ]]; then
+  printf '%s\n' "${PACKAGES[@]}"
+else
+  "$(dirname "$0")/apt.sh" "${PACKAGES[@]}" >&2
+  command -v chromium
 fi
-command -v chromium

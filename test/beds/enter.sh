@@ -3,16 +3,8 @@
 set -euo pipefail
 hosts=$(realpath "$(dirname "$0")/hosts.sh")
 
-"$hosts" install >&2
-"$(dirname "$hosts")/slurm.sh" install >&2
-"$(dirname "$hosts")/aws-moto.sh" install >&2
-"$(dirname "$hosts")/python-tools.sh" install >&2
-ALOFT_RCLONE=$("$(dirname "$hosts")/rclone.sh")
-ALOFT_DOCKER=$("$(dirname "$hosts")/docker.sh" install)
-ALOFT_STORE_TOOLS=$("$(dirname "$hosts")/stores.sh")
-ALOFT_POSTGRES=$("$(dirname "$hosts")/postgres.sh")
-ALOFT_CHROMIUM=$("$(dirname "$hosts")/chromium.sh")
-export ALOFT_RCLONE ALOFT_DOCKER ALOFT_STORE_TOOLS ALOFT_CHROMIUM ALOFT_POSTGRES
+tools=$("$(dirname "$hosts")/install.sh")
+eval "$tools"
 kubernetes=$(dirname "$hosts")/kubernetes.sh
 
 # Not under $TMPDIR, which may be too long for a socket's path.
@@ -36,7 +28,6 @@ tear_down() {
 trap tear_down EXIT
 trap 'exit 130' INT TERM
 
-"$kubernetes" install
 "$hosts" up 0
 bed_network=$("$hosts" run readlink /proc/self/ns/net)
 [[ $bed_network != "$(readlink /proc/self/ns/net)" ]] || { echo "The bed has no network of its own." >&2; exit 1; }

@@ -2,21 +2,17 @@
 # What the tests of Python's tools serve to nodes from their own mirror. Needs root, Debian 12 and micromamba.
 #
 #   python-tools.sh install   fetch it, unless it is there
+#   python-tools.sh packages  name the Debian package that this installs
 #   python-tools.sh folder    print where it is: wheels/, apt/ and miniforge.sh
 set -euo pipefail
 
 WHEELS=(uv==0.9.5 'ray[default]==2.50.1' six==1.16.0 pip==25.2)
 CONSTRUCTOR=constructor=3.14.0
 TOOLS=${ALOFT_PYTHON_TOOLS:-/var/tmp/aloft-python-tools}
-APT=(apt-get -o DPkg::Lock::Timeout=600 -qq)
 VENV_PACKAGE=python3.11-venv
 
 # The bed's hosts have this machine's Python, and only the very same version of the package fits that.
 repack_venv_package() {
-  if ! /usr/bin/python3 -c 'import ensurepip' 2>/dev/null; then
-    "${APT[@]}" update
-    DEBIAN_FRONTEND=noninteractive "${APT[@]}" install -y --no-install-recommends "$VENV_PACKAGE"
-  fi
   mkdir -p -m 755 apt build/deb/DEBIAN
   dpkg-query --status "$VENV_PACKAGE" | grep -v '^Status:' >build/deb/DEBIAN/control
   cp -r --parents /usr/lib/python3.11/ensurepip build/deb
@@ -63,6 +59,7 @@ case ${1-} in
     exec 9>"$TOOLS/lock"
     flock 9
     is_installed && exit
+    "$(dirname "$0")/apt.sh" "$VENV_PACKAGE"
     rm -rf "$TOOLS/installed" "$TOOLS/files"
     mkdir -p "$TOOLS/files/build"
     cd "$TOOLS/files"
@@ -72,12 +69,13 @@ case ${1-} in
     rm -rf build tmp
     wanted >"$TOOLS/installed"
     ;;
+  packages) echo "$VENV_PACKAGE" ;;
   folder)
     is_installed || { echo "The tools are not fetched. Run: $0 install" >&2; exit 1; }
     echo "$TOOLS/files"
     ;;
   *)
-    echo "Usage: $0 install|folder" >&2
+    echo "Usage: $0 install|packages|folder" >&2
     exit 2
     ;;
 esac

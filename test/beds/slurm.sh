@@ -12,6 +12,7 @@
 # is no accounting database. A node that crashes is not noticed for five minutes, unless it is marked as down.
 #
 #   slurm.sh install                 install the Debian packages this needs
+#   slurm.sh packages                name them
 #   slurm.sh up NAME [SRC:DST..]     boot the cluster NAME, with more folders shared with its login host,
 #                                    and print that host's address once both nodes take jobs
 #   slurm.sh down NAME               remove it
@@ -24,13 +25,8 @@ ROLES=(login node1 node2)
 
 die() { echo "slurm.sh: $*" >&2; exit 1; }
 
-cmd_install() {
-  [[ $(dpkg-query -Wf '${db:Status-Status}\n' "${PACKAGES[@]}" 2>/dev/null |
-    grep -cx installed) == "${#PACKAGES[@]}" ]] && return
-  apt-get -o DPkg::Lock::Timeout=600 update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -y -qq \
-    --no-install-recommends "${PACKAGES[@]}"
-}
+cmd_packages() { printf '%s\n' "${PACKAGES[@]}"; }
+cmd_install() { "${SELF%/*}/apt.sh" "${PACKAGES[@]}"; }
 
 choose_cluster() {
   [[ ${1-} =~ ^[a-z][a-z0-9]*$ ]] || die "bad cluster name: '${1-}'"
@@ -151,6 +147,6 @@ cmd_down() {
 
 verb=${1-help}; shift || true
 case $verb in
-  install | up | down) "cmd_$verb" "$@" ;;
+  install | packages | up | down) "cmd_$verb" "$@" ;;
   *) sed -n '2,/^set /s/^# \?//p' "$SELF" ;;
 esac
