@@ -11,6 +11,7 @@ export default defineConfig({
     reporters: ["default", "./test/support/refuse-skips.ts"],
     // More than two cores' worth, since most tests wait for much of their time.
     maxWorkers: 4,
+    teardownTimeout: 60_000,
     sequence: { sequencer: LongestFirst },
     projects: [
       { test: { ...shared, name: "unit", include: ["test/unit/**/*.test.ts"] } },

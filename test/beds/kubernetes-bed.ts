@@ -1,11 +1,12 @@
 // A real Kubernetes with one node, in which each test has a namespace of its own.
 import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
+import { linkSync, mkdirSync, readFileSync } from "node:fs";
+import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { expect, onTestFinished } from "vitest";
+import { expect, inject, onTestFinished } from "vitest";
 import { parse, stringify } from "yaml";
+import { homeLayout } from "../../src/base/home.ts";
 import { installation } from "../support/installation.ts";
 import { writeFiles } from "../support/scratch.ts";
 import { until } from "../support/until.ts";
@@ -151,6 +152,14 @@ export function kubeconfig(contexts) {
   );
 }
 
+/** As after an earlier launch. Packing takes seconds, and the conformance suite starts without it. */
+function givePackedNode(home) {
+  const folder = join(homeLayout(home).cache, "node");
+  const packed = inject("packedNode");
+  mkdirSync(folder, { recursive: true });
+  linkSync(packed, join(folder, basename(packed)));
+}
+
 /**
  * A user of the built CLI, with no kubectl, whose context `bed` leads to the namespace. `kubernetes` and `config`
  * are their settings, and `login` is `{ cluster?, user? }` as in a kubeconfig.
@@ -165,6 +174,7 @@ export function kubeUser(
       ".kube/config": kubeconfig({ bed: { namespace: space.name, ...entries }, ...contexts }),
     });
   useLogin(login);
+  givePackedNode(user.home);
   const launching = (...args) => ["launch", "-y", "-c", "c", ...SMALL, ...args];
   return {
     ...user,
