@@ -2,8 +2,8 @@
 # Installs what the beds need, unless it is there. Needs root, Debian 12 and micromamba.
 #
 #   install.sh                    everything, and print the variables that say where it is, as shell exports
-#   install.sh debian [MORE..]    only Debian's packages, and these too. The rest changes nothing outside /var/tmp,
-#                                 so other tests can run while it is fetched
+#   install.sh debian [MORE..]    only Debian's packages, and these too. The rest changes none of the
+#                                 system's programs, so other tests can run while it is fetched
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -24,9 +24,10 @@ locate() {
 }
 
 install_kubernetes() (
-  ALOFT_K8S_DIR=$(mktemp -d)
+  ALOFT_K8S_DIR=$(mktemp -d /tmp/aloft-k8s-install.XXXXXX)
   trap 'rm -rf "$ALOFT_K8S_DIR"' EXIT
-  ALOFT_K8S_DIR=$ALOFT_K8S_DIR ./kubernetes.sh install
+  export ALOFT_K8S_DIR
+  ./kubernetes.sh install
 )
 
 if [[ ${1-} == debian ]]; then

@@ -22,8 +22,10 @@ const SLOW = [
   "beds/slurm-jobs",
   "beds/slurm-endings",
   "beds/gcp-clusters",
+  "beds/postgres-replicas",
   "beds/mounts",
   "beds/ssh-jobs",
+  "cli/lifecycle",
 ];
 
 function rank({ moduleId }) {
