@@ -1,5 +1,6 @@
 // A user who has spent their month's budget gets no new machines. What runs is left alone, as ending it would lose work.
 import type { Clock } from "../base/clock.ts";
+import type { LaunchBody } from "../protocol/api.ts";
 import { AloftError, type Failure } from "../protocol/failure.ts";
 import type { Bill } from "../state/bills.ts";
 import { JobStore } from "../state/job-store.ts";
@@ -58,12 +59,20 @@ const IS_REPEAT = {
 
 export type Spending = keyof typeof IS_REPEAT;
 
+type Ask = Partial<Pick<LaunchBody, "request_id" | "resize" | "task">> & { name?: string };
+
+/** Whoever is over their budget must still be able to spend less. An earlier request could leave nothing to shrink. */
+async function onlyShrinks({ world: { store } }: Visit, { name = "", resize, task }: Ask): Promise<boolean> {
+  const nodes = task?.overrides?.num_nodes;
+  if (!resize || nodes === undefined || (await store.unfinishedRequests(name)).length > 0) return false;
+  const cluster = await store.cluster(name);
+  return cluster?.status === "UP" && nodes < cluster.demand.numNodes;
+}
+
 /** A request that is sent again after it was accepted must not be told that it was refused. */
-export async function assertWithinBudget(
-  visit: Visit,
-  kind: Spending,
-  { request_id: id, name }: { request_id?: string; name?: string },
-): Promise<void> {
+export async function assertWithinBudget(visit: Visit, kind: Spending, ask: Ask): Promise<void> {
+  const { request_id: id, name } = ask;
   const refusal = await visit.budgets.refusal(visit.caller.user);
-  if (refusal && !(id && (await IS_REPEAT[kind](visit, id, name)))) throw new AloftError(refusal);
+  if (!refusal || (id && (await IS_REPEAT[kind](visit, id, name)))) return;
+  if (!(await onlyShrinks(visit, ask))) throw new AloftError(refusal);
 }

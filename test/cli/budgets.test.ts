@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { expect, test } from "vitest";
 import { homeLayout } from "../../src/base/home.ts";
+import { assertWithinBudget } from "../../src/server/budgets.ts";
 import { ROUTES } from "../../src/server/routes/index.ts";
 import { monthStart, spendReport } from "../../src/server/spend.ts";
 import { writeBill } from "../../src/state/bills.ts";
@@ -104,3 +105,29 @@ test("a spent budget refuses every way to new machines, and nothing else, until 
   await server.ok(["users", "set", "ada", "--budget", "61"]);
   await until(async () => (await codeOf(ada, ways.previewLaunch)) !== "budget_spent");
 });
+
+test.for([
+  { nodes: 2, status: "UP", queued: [], outcome: "allowed" },
+  { nodes: 3, status: "UP", queued: [], outcome: "budget_spent" },
+  { nodes: 2, status: "STOPPED", queued: [], outcome: "budget_spent" },
+  { nodes: 2, status: "UP", queued: ["down"], outcome: "budget_spent" },
+])(
+  "over budget, three nodes that are $status to $nodes, after $queued: $outcome",
+  async ({ nodes, status, queued, outcome }) => {
+    const store = {
+      cluster: async () => ({ status, demand: { numNodes: 3 } }),
+      unfinishedRequests: async () => queued,
+    };
+    const budgets = {
+      refusal: async () => ({ class: "permission", code: "budget_spent", message: "Spent." }),
+    };
+    const ask = { name: "c", resize: true, task: { overrides: { num_nodes: nodes } } };
+    const asking = assertWithinBudget({ world: { store }, budgets, caller: {} }, "cluster", ask);
+    expect(
+      await asking.then(
+        () => "allowed",
+        (error) => error.failure.code,
+      ),
+    ).toBe(outcome);
+  },
+);
