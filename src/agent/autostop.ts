@@ -65,12 +65,16 @@ export class Autostop {
     const { settings, epoch, manifest } = head.node;
     if (settings.current.retiring?.starts !== manifest.starts) settings.updateIfPossible({ retiring: null });
     if (settings.current.idle?.epoch !== epoch) this.#resetTimer();
+    head.node.clock.onJump((byMs) => {
+      const { idle } = settings.current;
+      if (idle) settings.updateIfPossible({ idle: { ...idle, since: idle.since + byMs } });
+    });
   }
 
   setPolicy({ autostop, hooks }: CallRequest<"setPolicy">): void {
     this.assertNotRetiring();
-    const { settings, epoch } = this.#head.node;
-    settings.update({ autostop, hooks, idle: { since: Date.now(), epoch } });
+    const { settings, epoch, clock } = this.#head.node;
+    settings.update({ autostop, hooks, idle: { since: clock.now(), epoch } });
     this.#wake.notify();
   }
 
@@ -235,6 +239,7 @@ export class Autostop {
   }
 
   #remainingMs(): number {
+    const now = this.#head.node.clock.now();
     const { autostop, idle } = this.#head.node.settings.current;
     if (!autostop) return Infinity;
     // Jobs are looked at too, as one may have started or ended while there was no agent to see it.
@@ -243,7 +248,7 @@ export class Autostop {
     const since = this.#head.store
       .all()
       .reduce((latest, job) => Math.max(latest, counted(job)), idle?.since ?? 0);
-    return since + Math.max(this.#lingerMs() ?? autostop.idleMinutes * 60_000, MIN_IDLE_MS) - Date.now();
+    return since + Math.max(this.#lingerMs() ?? autostop.idleMinutes * 60_000, MIN_IDLE_MS) - now;
   }
 
   #lingerMs(): number | undefined {
@@ -253,7 +258,7 @@ export class Autostop {
   }
 
   #resetTimer(): void {
-    const { settings, epoch } = this.#head.node;
-    settings.updateIfPossible({ idle: { since: Date.now(), epoch } });
+    const { settings, epoch, clock } = this.#head.node;
+    settings.updateIfPossible({ idle: { since: clock.now(), epoch } });
   }
 }

@@ -1,7 +1,7 @@
 // A node is a folder: the HOME of its jobs, with the agent's own state in one hidden folder inside.
 import { join } from "node:path";
 import * as z from "zod";
-import { readJsonIfExists } from "../base/files.ts";
+import { readState } from "./state-file.ts";
 
 export const LAST_WORDS_SUFFIX = ".last-words";
 
@@ -80,8 +80,7 @@ export const manifestSchema = nodeSpecSchema.extend({
 export type NodeManifest = z.infer<typeof manifestSchema>;
 
 export function readManifest(home: string): NodeManifest | undefined {
-  const stored = readJsonIfExists(nodeLayout(home).manifest);
-  return stored === undefined ? undefined : manifestSchema.parse(stored);
+  return readState(nodeLayout(home).manifest, manifestSchema);
 }
 
 export function agentSocket({ home, socket }: NodeLayout): string {

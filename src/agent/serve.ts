@@ -67,6 +67,7 @@ async function runAgent(layout: NodeLayout): Promise<void> {
 
   const folderCheck = setInterval(() => {
     if (agent.isRetiring) return;
+    node.clock.check();
     if (existsSync(layout.state)) {
       keepServer();
       return agent.notices.checkFile();

@@ -1,5 +1,4 @@
 import * as z from "zod";
-import { readJsonIfExists, writeAtomically } from "../base/files.ts";
 import {
   autostopSchema,
   hookSchema,
@@ -7,6 +6,7 @@ import {
   peersSchema,
   topologySchema,
 } from "../protocol/agent.ts";
+import { readState, writeState } from "./state-file.ts";
 
 const settingsSchema = z.object({
   membership: membershipSchema.nullable().default(null),
@@ -39,7 +39,7 @@ export class SettingsFile {
 
   constructor(path: string) {
     this.#path = path;
-    this.#current = settingsSchema.parse(readJsonIfExists(path) ?? {});
+    this.#current = readState(path, settingsSchema) ?? settingsSchema.parse({});
   }
 
   get current(): Readonly<Settings> {
@@ -48,8 +48,7 @@ export class SettingsFile {
 
   update(change: Partial<Settings>): void {
     const next = { ...this.#current, ...change };
-    const text = JSON.stringify(next);
-    if (text !== JSON.stringify(this.#current)) writeAtomically(this.#path, text);
+    if (JSON.stringify(next) !== JSON.stringify(this.#current)) writeState(this.#path, next);
     this.#current = next;
   }
 

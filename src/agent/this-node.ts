@@ -7,6 +7,7 @@ import { type NodeLayout, type NodeManifest, nodeLayout, readManifest } from "./
 import { MARK_VARIABLE } from "./processes.ts";
 import { SettingsFile } from "./settings.ts";
 import { toolFolders } from "./tools/provided.ts";
+import { WallClock } from "./wall-clock.ts";
 
 const DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin";
 
@@ -15,6 +16,7 @@ export class ThisNode {
   readonly layout: NodeLayout;
   readonly manifest: NodeManifest;
   readonly settings: SettingsFile;
+  readonly clock = new WallClock();
   /** Changes when the node is stopped or its machine restarts, either of which ends every process. */
   readonly epoch: string;
 

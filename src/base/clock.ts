@@ -27,3 +27,8 @@ export const systemClock: Clock = {
   random: () => Math.random(),
   uuid: () => randomUUID(),
 };
+
+/** What is left of a wait that was at most `longestMs`. More means that the clock was set back, which ends it. */
+export function waitLeft(until: number, now: number, longestMs: number): number {
+  return until - now > longestMs ? 0 : Math.max(0, until - now);
+}

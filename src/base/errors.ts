@@ -23,3 +23,12 @@ export function ifExists<T>(read: () => T): T | undefined {
     throw error;
   }
 }
+
+/** An error that `toFailure` knows by its code, as it does the system's own. */
+export function codedError(code: string, message: string): Error {
+  return Object.assign(new Error(message), { code });
+}
+
+export function isDiskFull(error: unknown): boolean {
+  return errorCode(error) === "ENOSPC" || errorCode(error) === "EDQUOT";
+}

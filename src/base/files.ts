@@ -1,7 +1,7 @@
 import { closeSync, fsyncSync, openSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { ifExists } from "./errors.ts";
+import { codedError, ifExists } from "./errors.ts";
 
 /** Replaces a file whole, so that a crash leaves the old or the new content. Only its owner can read it. */
 export function writeAtomically(path: string, content: string | Uint8Array, mode = 0o600): void {
@@ -25,7 +25,12 @@ export function readTextIfExists(path: string): string | undefined {
 
 export function readJsonIfExists(path: string): unknown {
   const text = readTextIfExists(path);
-  return text === undefined ? undefined : JSON.parse(text);
+  try {
+    return text === undefined ? undefined : JSON.parse(text);
+  } catch {
+    // The parser's own words may quote a secret.
+    throw codedError("DAMAGED_FILE", `${path} is not valid JSON`);
+  }
 }
 
 export function expandHome(path: string, home = homedir()): string {

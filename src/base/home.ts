@@ -19,6 +19,8 @@ export function homeLayout(home: string, replica = process.env.ALOFT_REPLICA) {
     /** The team's server that `api login` chose. */
     login: join(home, "login.json"),
     database: join(home, "state.db"),
+    /** The id that the machines are labelled with, so that they can be found even without the database. */
+    installation: join(home, "installation"),
     databaseBackup: join(home, "state.db.before-postgres"),
     /** There if the records are in PostgreSQL, with the id that they have there. */
     postgresNote: join(home, "postgres-installation"),

@@ -36,6 +36,12 @@ export async function detachable<T>(
   }
 }
 
+/** Between sending something and hearing that the server has it, nobody can say whether it goes on. */
+export function submitting<T>(ui: Ui, what: string, command: string, send: () => Promise<T>): Promise<T> {
+  const message = `Interrupted. If the server already had ${what}, it goes ahead.`;
+  return detachable(ui, message, { "See whether it does": command }, send);
+}
+
 export function requestHints(requestId: string): Record<string, string> {
   const id = requestId.slice(0, 8);
   return { "Follow it": `aloft api logs ${id}`, "Cancel it": `aloft api cancel ${id}` };

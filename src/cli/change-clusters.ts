@@ -7,7 +7,7 @@ import { collectConfig } from "../config/collect.ts";
 import type { Cluster, RequestBodies, RequestInfo, RequestKind, TimelineEvent } from "../protocol/api.ts";
 import { AloftError, type Failure, summarize, toFailure } from "../protocol/failure.ts";
 import { redactedCommand } from "./arguments.ts";
-import { announceRequest, detachable, failureOf, followRequest } from "./attach.ts";
+import { announceRequest, detachable, failureOf, followRequest, submitting } from "./attach.ts";
 import { connect } from "./connect.ts";
 import { EXIT, usageError } from "./exit-codes.ts";
 import { someOf } from "./output/format.ts";
@@ -65,7 +65,9 @@ export async function changeClusters<Kind extends RequestKind>(
   };
   const submitted = names.map((name) => ({ name, request: submit(name) }));
   // Ctrl-C may say that the work goes on only once the server has all of it.
-  await Promise.allSettled(submitted.map(({ request }) => request));
+  await submitting(ui, "a request", "aloft api status", () =>
+    Promise.allSettled(submitted.map(({ request }) => request)),
+  );
 
   const withResult = new Set<string>();
   const showResult = (name: string, { type, message, failure }: TimelineEvent) => {

@@ -4,7 +4,7 @@ import { mayChange } from "../state/owners.ts";
 import type { QueuedRequest, RequestRecord } from "../state/records.ts";
 import { carryOut } from "./carry-out.ts";
 import { refresh } from "./refresh.ts";
-import { settleOwed } from "./teardown.ts";
+import { nextTryAt, settleOwed } from "./teardown.ts";
 import { Turn } from "./turn.ts";
 import type { World } from "./world.ts";
 
@@ -120,7 +120,8 @@ export class ClusterLoop {
     }
 
     const turn = new Turn(this.#world, this.#name, abort.signal, cluster);
-    const dueAt = this.#refreshAt === 0 ? 0 : (cluster?.owed?.dueAt ?? this.#refreshAt);
+    const owedAt = cluster?.owed ? nextTryAt(cluster.owed, clock.now()) : undefined;
+    const dueAt = this.#refreshAt === 0 ? 0 : (owedAt ?? this.#refreshAt);
     if (dueAt === undefined || dueAt > clock.now()) return dueAt;
     const waiters = this.#refreshWaiters.splice(0);
     this.#refreshAt = undefined;

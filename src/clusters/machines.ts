@@ -98,8 +98,11 @@ async function endOfWindow(turn: Turn): Promise<number> {
 
 /** A call that was under way when the server died may take effect for as long as one that timed out just now. */
 async function doubtUntil(turn: Turn): Promise<number | null> {
-  if (turn.fleet.doubtUntil !== "open") return turn.fleet.doubtUntil;
+  const stored = turn.fleet.doubtUntil;
+  if (stored === null) return null;
   const until = await endOfWindow(turn);
+  // Later than that, the clock has been set back, and the window begins again.
+  if (stored !== "open" && stored <= until) return stored;
   await turn.save({ fleet: { doubtUntil: until } });
   return until;
 }
@@ -217,6 +220,7 @@ export async function listMachines(
   turn: Turn,
 ): Promise<{ machines: Machine[]; settlesAt: number; isSettled: boolean }> {
   const { consistencyMs } = (await providerOf(turn)).capabilities;
+  if (turn.fleet.changedAt > turn.now()) await turn.save({ fleet: { changedAt: turn.now() } });
   const settlesAt = Math.max(turn.fleet.changedAt, (await doubtUntil(turn)) ?? 0) + consistencyMs;
   const isSettled = consistencyMs === 0 || turn.now() >= settlesAt;
   const machines = await callAsOwner(turn, READ_DEADLINE_MS, (provider, ...args) => provider.list(...args));

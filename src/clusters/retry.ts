@@ -34,7 +34,8 @@ export async function withRetries<T>(work: () => Promise<T>, options: RetryOptio
     } catch (error) {
       signal.throwIfAborted();
       if (!(error instanceof AloftError) || !classes.includes(error.failure.class)) throw error;
-      deadline ??= clock.now() + deadlineMs;
+      // A clock that has been set back must not put the deadline off.
+      deadline = Math.min(deadline ?? Infinity, clock.now() + deadlineMs);
       const pauseMs = backoffMs(tries, clock.random(), 500, 15_000);
       if (clock.now() + pauseMs > deadline) throw error;
       await onRetry?.(error.failure);

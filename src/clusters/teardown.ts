@@ -1,6 +1,10 @@
 // Stopping and removing. Either stays owed, and on record, until the provider has confirmed it.
+import { waitLeft } from "../base/clock.ts";
+
 import { ignore } from "../base/async.ts";
 import { plural } from "../base/words.ts";
+
+
 import { AloftError, type Failure, failure, summarize, toFailure } from "../protocol/failure.ts";
 import type { ClusterRecord, Order, Shutdown } from "../state/records.ts";
 import { guardHostedServer } from "./hosted-server.ts";
@@ -12,6 +16,10 @@ import type { World } from "./world.ts";
 
 const FIRST_RETRY_MS = 2000;
 const MAX_RETRY_MS = 120_000;
+
+export function nextTryAt({ dueAt }: NonNullable<ClusterRecord["owed"]>, now: number): number {
+  return now + waitLeft(dueAt, now, MAX_RETRY_MS);
+}
 
 export async function assertCanStop({ providers }: World, cluster: ClusterRecord): Promise<void> {
   const offer = cluster.fleet?.allocation.offer;

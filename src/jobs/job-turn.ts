@@ -163,8 +163,9 @@ interface Contact {
   checkedAt: number;
   /** Its machines may be asked whether a failure was their doing from then on. */
   judgeAt: number | null;
-  /** Its output could not be written, so no more is fetched. */
-  isLogLost: boolean;
+  /** Its output could not be written, so the next call fetches none. */
+  isLogStuck: boolean;
+  hasWarnedOfLog: boolean;
 }
 
 export function noContact(): Contact {
@@ -175,7 +176,8 @@ export function noContact(): Contact {
     isInDoubt: false,
     checkedAt: 0,
     judgeAt: null,
-    isLogLost: false,
+    isLogStuck: false,
+    hasWarnedOfLog: false,
   };
 }
 

@@ -5,7 +5,7 @@ import { type JobTurn, sentAttempt } from "./job-turn.ts";
 
 /** How much of the attempt's log has been copied. The file's own size says so, and needs no write to the database. */
 export function logOffset({ world, job, index, attempt, contact }: JobTurn): number | null {
-  if (contact.isLogLost) return null;
+  if (contact.isLogStuck) return null;
   const { logStart, gapAt } = attempt.sent;
   return Math.max(0, (gapAt ?? world.files.logSize(job.id, index)) - logStart);
 }
@@ -28,9 +28,10 @@ export async function copyLog(turn: JobTurn, { start, data }: JobNews["log"]): P
     await turn.world.files.writeLog(turn.job.id, turn.index, position, bytes);
   } catch (error) {
     const failure = toFailure(error);
-    const message = `The rest of this attempt's output cannot be kept: ${summarize(failure)}`;
-    await turn.change(() => {}, { note: { type: "warning", message, failure } });
-    turn.contact.isLogLost = true;
+    const message = `Its output cannot be saved. Aloft keeps trying until this attempt ends: ${summarize(failure)}`;
+    if (!turn.contact.hasWarnedOfLog)
+      await turn.change(() => {}, { note: { type: "warning", message, failure } });
+    Object.assign(turn.contact, { isLogStuck: true, hasWarnedOfLog: true });
   }
   turn.world.jobChanged(turn.job.id, "log");
 }

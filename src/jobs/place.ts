@@ -1,6 +1,7 @@
 // From a task that has no machines to one whose job has been sent to some.
 
 import { createHash } from "node:crypto";
+import { waitLeft } from "../base/clock.ts";
 import { placeLabel } from "../clusters/labels.ts";
 import { forOwnRetries, lossOf } from "../clusters/managed.ts";
 import { type Failure, summarize } from "../protocol/failure.ts";
@@ -89,9 +90,8 @@ async function holdForBudget(turn: JobTurn, cause: Failure | null): Promise<void
 function restLeftMs({ task, world }: JobTurn): number {
   const { previous, waiting, pace, counts } = task;
   if (previous?.cause?.class !== "task" || !waiting || pace) return 0;
-  return (
-    waiting.since + Math.min(MAX_REST_MS, FIRST_REST_MS * 2 ** (counts.recoveries - 1)) - world.clock.now()
-  );
+  const restMs = Math.min(MAX_REST_MS, FIRST_REST_MS * 2 ** (counts.recoveries - 1));
+  return waitLeft(waiting.since + restMs, world.clock.now(), restMs);
 }
 
 export async function awaitLaunch(turn: JobTurn, attempt: Attempt): Promise<void> {

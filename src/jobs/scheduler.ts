@@ -3,7 +3,7 @@
 // Launches run side by side up to a limit. Once some hardware has run short, those that want it take turns in
 // order of priority, and a request that has just failed is not sent again for every job that shares it.
 import { ignore } from "../base/async.ts";
-import type { Clock } from "../base/clock.ts";
+import { type Clock, waitLeft } from "../base/clock.ts";
 import { backoffMs } from "../clusters/retry.ts";
 import type { Failure } from "../protocol/failure.ts";
 
@@ -120,7 +120,7 @@ export class Scheduler {
     const shortage = need && this.#shortages.get(need.hardware);
     if (shortage) {
       const pause = shortage.pauses.get(need.request);
-      const isPaused = pause !== undefined && pause.until > this.#clock.now();
+      const isPaused = pause !== undefined && waitLeft(pause.until, this.#clock.now(), MAX_PAUSE_MS) > 0;
       if (isPaused || this.#rivals(need.hardware) >= shortage.width) {
         return pause ? { kind: "shortage", cause: pause.cause } : { kind: "launches" };
       }
@@ -168,7 +168,7 @@ export class Scheduler {
     const now = this.#clock.now();
     const pauses = [...this.#shortages.values()].flatMap((shortage) => [...shortage.pauses.values()]);
     const next = pauses.reduce(
-      (soonest, { until }) => (until > now ? Math.min(soonest, until) : soonest),
+      (soonest, { until }) => (waitLeft(until, now, MAX_PAUSE_MS) > 0 ? Math.min(soonest, until) : soonest),
       Infinity,
     );
     if (next === Infinity) return;

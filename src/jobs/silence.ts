@@ -14,6 +14,7 @@ const FIRST_PAUSE_MS = 250;
 const MAX_PAUSE_MS = 15_000;
 /** A longer gap between two tries means that this machine slept. */
 const MAX_COUNTED_GAP_MS = 120_000;
+const LONGEST_TRY_MS = 30 * 60_000;
 const STANDBY_INTERVAL_MS = 120_000;
 /** A network that has just come back says nothing about the tries that failed while it was down. */
 const LAST_CHANCE_MS = 120_000;
@@ -23,6 +24,8 @@ export async function bearSilence(turn: JobTurn, cluster: ClusterRecord, cause: 
   turn.contact.silence ??= { ms: 0, triedAt: now, tries: 0, standbyAt: 0, onlineSince: null };
   const { silence } = turn.contact;
   silence.ms += Math.min(Math.max(0, now - silence.triedAt), MAX_COUNTED_GAP_MS);
+  // What was seen of the network before a sleep, or a jump of the clock, says nothing of it now.
+  if (now < silence.triedAt || now - silence.triedAt > LONGEST_TRY_MS) silence.onlineSince = null;
   silence.triedAt = now;
   await noteUnreachable(turn, cause);
 

@@ -55,6 +55,11 @@ export async function watch(turn: JobTurn): Promise<void> {
   if (!news) return;
 
   await noteAnswer(turn);
+  if (turn.contact.isLogStuck) {
+    // That call was a rest. The head still has the output, and there may be room for it by now.
+    turn.contact.isLogStuck = false;
+    return;
+  }
   await copyLog(turn, news.log);
   const { job: run } = news;
   // This may be a second head, made by a create that landed after the first had finished and left.
@@ -138,7 +143,7 @@ async function tend(turn: JobTurn, run: Job): Promise<void> {
   const { contact, task, attempt } = turn;
   // The head waits for a worker. Only the provider knows whether that is gone.
   contact.isInDoubt = run.status !== "PENDING" && run.waiting_for !== null;
-  if (contact.isInDoubt && now - contact.checkedAt >= WATCH_IN_DOUBT_MS) {
+  if (contact.isInDoubt && Math.abs(now - contact.checkedAt) >= WATCH_IN_DOUBT_MS) {
     contact.checkedAt = now;
     if (!(await isStillOn(turn))) return;
   }
@@ -166,6 +171,7 @@ async function judge(turn: JobTurn, run: Job): Promise<void> {
   const { contact, task, work } = turn;
   if (isInDoubt(run)) {
     contact.judgeAt ??= turn.now() + (turn.attempt.machines?.offer.spot ? SPOT_SETTLE_MS : 0);
+    contact.judgeAt = Math.min(contact.judgeAt, turn.now() + SPOT_SETTLE_MS);
     if (turn.now() < contact.judgeAt) return turn.pause(contact.judgeAt - turn.now());
     const cluster = await refreshed(turn);
     if (lossOf(cluster) || turn.cancellation) return;

@@ -82,11 +82,25 @@ export function failure(
   return new AloftError({ class: failureClass, message, ...rest }, { cause });
 }
 
+type SystemProblem = [message: string, next: string];
+
+const STATE_DISK_FULL: SystemProblem = [
+  "The disk that holds Aloft's state is full.",
+  "Free some space on it and try again. Nothing on record is lost, and jobs run on.",
+];
+
 /** By the error's code, or else by the call that failed. */
-const SYSTEM_PROBLEMS: Record<string, [message: string, next: string]> = {
+const SYSTEM_PROBLEMS: Record<string, SystemProblem> = {
   ENOSPC: ["The disk is full.", "Free some space and try again."],
   EDQUOT: ["The disk quota is used up.", "Free some space and try again."],
-  SQLITE_FULL: ["The disk that holds Aloft's state is full.", "Free some space and try again."],
+  SQLITE_FULL: STATE_DISK_FULL,
+  SQLITE_IOERR_SHMSIZE: STATE_DISK_FULL,
+  DAMAGED_DATABASE: [
+    "Aloft's database is damaged. Your machines run on, and are billed.",
+    "Run `aloft api stop`, and restore a backup. With none, move `state.db*` out of ALOFT_HOME (~/.aloft): " +
+      "`aloft sweep` then lists your machines, and can remove them.",
+  ],
+  DAMAGED_FILE: ["One of Aloft's own files is damaged.", "Restore it from a backup, or else remove it."],
   EACCES: ["Access to a file was denied.", "Check its owner and permissions."],
   EPERM: ["The system refused an operation.", "Check the owner and permissions of the file named."],
   EROFS: ["The file system is read-only.", "Use a folder that can be written to."],

@@ -43,6 +43,7 @@ const BACKOFF_MEMORY_MS = 3_600_000;
 const REQUEST_WINDOW_SECONDS = 60;
 /** Two readings of one moment differ by the time that the reports were under way. */
 const SAME_MOMENT_MS = 2000;
+const FIRST_PROBE_MS = 60_000;
 /** Shorter secrets would be found in every other word. */
 const MIN_SECRET_LENGTH = 4;
 
@@ -108,6 +109,12 @@ function redacted({ task }: ServiceVersion, cause: Failure): Failure {
   return cause.detail ? { ...cause, detail: redact(cause.detail) } : cause;
 }
 
+/** A clock that has been set back must not stretch a wait by as much. */
+export function capWaits({ service, now }: Draft): void {
+  for (const replica of service.replicas) replica.stageSince = Math.min(replica.stageSince, now);
+  for (const { backoff } of service.versions) backoff.until = Math.min(backoff.until, now + MAX_BACKOFF_MS);
+}
+
 function backOff(version: ServiceVersion, now: number): void {
   const count = now - version.backoff.until > BACKOFF_MEMORY_MS ? 0 : version.backoff.count;
   const waitMs = count === 0 ? 0 : Math.min(MAX_BACKOFF_MS, FIRST_BACKOFF_MS * 2 ** (count - 1));
@@ -148,7 +155,7 @@ export function noteHealth(draft: Draft, report: Report, heardAt: number): void 
     const reason = backend.health.reason && hide(backend.health.reason);
     const before = replica.health;
     const since = heardAt - forMs;
-    const isAsBefore = before?.isReady === isReady && since - before.since < SAME_MOMENT_MS;
+    const isAsBefore = before?.isReady === isReady && Math.abs(since - before.since) < SAME_MOMENT_MS;
     replica.health = { isReady, reason, since: isAsBefore ? before.since : since };
     if (isReady && !before?.isReady) notes.push({ type: "done", message: `Replica ${replica.id} is ready.` });
     if (!isReady && before?.isReady)
@@ -164,7 +171,9 @@ export function noteHealth(draft: Draft, report: Report, heardAt: number): void 
 function givenUpAt(service: ServiceRecord, { version, health, firstReadyAt, stageSince }: Replica): number {
   const { probe } = versionOf(service, version).rules;
   if (!health || health.isReady) return Infinity;
-  if (firstReadyAt === null) return stageSince + probe.initialDelaySeconds * 1000;
+  // The probes' own count leaves out time in which this machine slept, and could not have seen it get ready.
+  const probedSince = Math.max(stageSince, health.since - FIRST_PROBE_MS);
+  if (firstReadyAt === null) return probedSince + probe.initialDelaySeconds * 1000;
   return health.since + probe.failureToleranceSeconds * 1000;
 }
 

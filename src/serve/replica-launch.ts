@@ -1,5 +1,6 @@
 // From a replica that has no machines to one whose job has been sent. The machines come first, as its port
 // depends on what else runs on them.
+import { waitLeft } from "../base/clock.ts";
 import { placeLabel } from "../clusters/labels.ts";
 import { forOwnRetries, inMarket, lossOf } from "../clusters/managed.ts";
 import { backoffMs } from "../clusters/retry.ts";
@@ -27,7 +28,8 @@ const NO_MACHINES: Failure = { class: "capacity", message: "Its machines were go
 
 export async function beginLaunch(step: ReplicaStep): Promise<void> {
   const { turn, world, replica } = step;
-  if (replica.retryAt > world.clock.now()) return rest(step, replica.retryAt - world.clock.now());
+  const restMs = waitLeft(replica.retryAt, world.clock.now(), MAX_RETRY_MS);
+  if (restMs > 0) return rest(step, restMs);
   const offers = replica.market === "spot" ? await spotOffers(step) : [];
   await turn.changeReplica(replica, (draft, self) => {
     const occupied = draft.service.replicas

@@ -59,6 +59,7 @@ async function judge(step: ReplicaStep, { failure }: Job): Promise<void> {
   if (cause.code === "preempted" || cause.code === "node_restarted") return end(step, "PREEMPTED", cause);
   const now = world.clock.now();
   contact.judgeAt ??= now + (replica.machines?.offer.spot ? SPOT_SETTLE_MS : 0);
+  contact.judgeAt = Math.min(contact.judgeAt, now + SPOT_SETTLE_MS);
   if (now < contact.judgeAt) return rest(step, contact.judgeAt - now);
   if (!(await isLost(step))) await end(step, "FAILED", { ...cause, next: portAdvice(step) });
 }

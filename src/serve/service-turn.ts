@@ -6,7 +6,7 @@ import type { Note } from "../clusters/turn.ts";
 import { failure } from "../protocol/failure.ts";
 import type { NewEvent } from "../state/records.ts";
 import type { Replica, ServiceRecord } from "../state/service-records.ts";
-import { type Draft, forgetTheSpent, isUnchanged } from "./changes.ts";
+import { capWaits, type Draft, forgetTheSpent, isUnchanged } from "./changes.ts";
 import { timelineOf } from "./names.ts";
 import type { ServeWorld } from "./world.ts";
 
@@ -73,6 +73,7 @@ export class ServiceTurn {
       if (this.isGone) return;
       const before = this.#record;
       const draft: Draft = { service: structuredClone(before), now: this.world.clock.now(), notes: [] };
+      capWaits(draft);
       edit(draft);
       forgetTheSpent(draft);
       if (isUnchanged(before, draft)) return;

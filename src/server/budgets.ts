@@ -51,7 +51,7 @@ export class Budgets {
 }
 
 /** Each kind has request ids of its own. One that is known makes nothing new. */
-const IS_REPEAT = {
+export const IS_REPEAT = {
   cluster: async ({ world }: Visit, id: string) => (await world.store.request(id)) !== undefined,
   job: async ({ database }: Visit, id: string) => (await new JobStore(database).idsOfRequest(id)).length > 0,
   service: ({ serving }: Visit, id: string, name = "") => serving.versionMadeBy(name, id) !== undefined,

@@ -4,6 +4,7 @@ import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Context } from "hono";
 import { isAtLeast } from "../protocol/roles.ts";
 import { assertWithinBudget } from "./budgets.ts";
+import { assertRoomOnDisk } from "./disk-room.ts";
 import { checked } from "./input.ts";
 import { bodyLimitOf, readJson } from "./request-body.ts";
 import { whenClientLeaves } from "./responses.ts";
@@ -30,7 +31,11 @@ export async function dispatch(route: Route, c: Context<ApiEnv>): Promise<Respon
   const signal = whenClientLeaves(outgoing);
   const body = route.body && checked(route.body, await readJson(incoming, bodyLimitOf(route, visit)));
   c.set("body", body);
-  if (route.spends) await assertWithinBudget(visit, route.spends, { ...(body as object), ...c.req.param() });
+  if (route.spends) {
+    const ask = { ...(body as object), ...c.req.param() };
+    await assertRoomOnDisk(visit, route.spends, ask);
+    await assertWithinBudget(visit, route.spends, ask);
+  }
   await c.var.beforeHandling?.();
   const result = await route.handle({
     visit,

@@ -46,7 +46,7 @@ export interface Route<
   summary: string;
   /** The least role that may call it. `socket` is for the private socket alone. */
   access: "public" | Role | "socket";
-  /** What it gets new machines for, if it does. It then is refused once the caller's budget is spent. */
+  /** What it gets new machines for, if it does. It then is refused once the caller's budget is spent, or the disk is full. */
   spends?: Spending;
   /** A POST that only reads, or that is one of many parts of a change, stays out of the audit log. */
   isQuiet?: true;

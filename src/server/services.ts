@@ -10,6 +10,7 @@ import { BalancerProcesses } from "../balancer/balancers.ts";
 import { settlesWithin } from "../base/async.ts";
 import { BUILD } from "../base/build.ts";
 import { systemClock } from "../base/clock.ts";
+import { homeLayout } from "../base/home.ts";
 import { Buckets } from "../buckets/buckets.ts";
 import { Catalog } from "../catalog/catalog.ts";
 import { AgentPool } from "../clusters/agent-pool.ts";
@@ -41,6 +42,7 @@ import { JobStore } from "../state/job-store.ts";
 import { isTeamId } from "../state/owners.ts";
 import type { User } from "../state/records.ts";
 import { Store } from "../state/store.ts";
+import { tendLog } from "../state/write-ahead-log.ts";
 import { Storage } from "../storage/storage.ts";
 import { Volumes } from "../volumes/volumes.ts";
 import { Accounts } from "./access/accounts.ts";
@@ -106,6 +108,7 @@ export async function startServices(
   const isForTeam = shared !== undefined || readDeployment(home) !== undefined;
   if (isForTeam) withholdInternalErrors(logUnexpected);
   const database = shared?.database ?? (await openHomeSqlite(home));
+  if (!shared) tendLog(database, homeLayout(home).database, (error) => log("The database's log:", error));
   const store = new Store(database);
   // The owner's id comes from the machine's name, and must not change when another replica takes over.
   const owner: User = shared

@@ -3,7 +3,7 @@ import type { AuditEntry } from "../protocol/accounts.ts";
 import type { Role } from "../protocol/roles.ts";
 import type { Tables } from "./database.ts";
 import type { User } from "./records.ts";
-import { parse } from "./store.ts";
+import { parse } from "./stored-json.ts";
 
 export interface Account extends User {
   role: Role;

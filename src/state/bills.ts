@@ -2,6 +2,7 @@
 import type { Kysely } from "kysely";
 import type { Tables } from "./database.ts";
 import type { User } from "./records.ts";
+import { parse } from "./stored-json.ts";
 
 export interface Bill {
   clusterId: string;
@@ -29,5 +30,5 @@ export async function billsReaching(db: Kysely<Tables>, time: number): Promise<B
     .where((where) => where.or([where("ended_at", "is", null), where("ended_at", ">", time)]))
     .orderBy("id")
     .execute();
-  return rows.map((row) => JSON.parse(row.data) as Bill);
+  return rows.map(parse<Bill>);
 }

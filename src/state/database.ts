@@ -1,9 +1,8 @@
-import { closeSync, openSync } from "node:fs";
+import { closeSync, openSync, statSync } from "node:fs";
 import { type Generated, Kysely, type SqliteDatabase, SqliteDialect } from "kysely";
 import Database from "libsql";
-import { errorCode, errorMessage } from "../base/errors.ts";
-import { failure } from "../protocol/failure.ts";
-import { assertNotNewer, migrate } from "./migrations.ts";
+import { codedError, errorCode, errorMessage } from "../base/errors.ts";
+import { assertNotNewer, migrate, storedFormat } from "./migrations.ts";
 
 /** `data` is JSON. The other columns exist to be searched by. */
 export interface Tables {
@@ -61,41 +60,65 @@ export interface Tables {
 
 const MAX_CACHED_STATEMENTS = 200;
 
+/** What is known of a database from outside it. */
+export interface Provenance {
+  /** The id that its machines are labelled with, which a database that is made anew takes over. */
+  installation?: string;
+}
+
 /** Opens, and migrates, the SQLite database at `path`, or one in memory for `:memory:`. */
-export async function openDatabase(path: string): Promise<Kysely<Tables>> {
+export async function openDatabase(path: string, { installation }: Provenance = {}): Promise<Kysely<Tables>> {
+  const size = statSync(path, { throwIfNoEntry: false })?.size;
+  const hasHeldRecords = installation !== undefined && size !== undefined;
+  // Before SQLite sees it, which would delete the log that goes with it.
+  if (hasHeldRecords && size === 0) throw damaged(path, "it is empty");
   // SQLite gives its side files the mode of this one.
   if (path !== ":memory:") closeSync(openSync(path, "a", 0o600));
   try {
     const sqlite = new Database(path);
-    const db = new Kysely<Tables>({ dialect: new SqliteDialect({ database: withStatementCache(sqlite) }) });
+    const database = withStatementCache(sqlite, path);
+    const db = new Kysely<Tables>({ dialect: new SqliteDialect({ database }) });
     sqlite.exec("pragma busy_timeout = 5000");
     await assertNotNewer(db, path, "sqlite");
+    if (hasHeldRecords && (await storedFormat(db, "sqlite")) === 0) throw damaged(path, "it has no tables");
     // An intent must outlast a power failure, and a secret must not outlast its row.
     sqlite.exec("pragma journal_mode = wal; pragma synchronous = full; pragma secure_delete = on");
-    await migrate(db, "sqlite");
+    await migrate(db, "sqlite", installation);
     return db;
   } catch (error) {
-    if (!/^SQLITE_(NOTADB|CORRUPT)/.test(errorCode(error) ?? "")) throw error;
-    throw failure("system", `Aloft's database, ${path}, is damaged.`, {
-      detail: errorMessage(error),
-      next: "It has not been changed. Restore it from a backup: it is the record of your machines.",
-    });
+    throw explained(error, path);
   }
 }
 
+const damaged = (path: string, how: string) => codedError("DAMAGED_DATABASE", `${path}: ${how}`);
+
+function explained(error: unknown, path: string): unknown {
+  return /^SQLITE_(NOTADB|CORRUPT)/.test(errorCode(error) ?? "") ? damaged(path, errorMessage(error)) : error;
+}
+
 /** Each statement that libsql prepares holds native memory that the garbage collector does not count. */
-function withStatementCache(sqlite: Database.Database): SqliteDatabase {
+function withStatementCache(sqlite: Database.Database, path: string): SqliteDatabase {
   const statements = new Map<string, ReturnType<SqliteDatabase["prepare"]>>();
+  function explaining<T>(work: () => T): T {
+    try {
+      return work();
+    } catch (error) {
+      throw explained(error, path);
+    }
+  }
   return {
     close: () => void sqlite.close(),
     prepare(sql) {
       const known = statements.get(sql);
       if (known) return known;
-      const prepared = sqlite.prepare(sql);
+      const prepared = explaining(() => sqlite.prepare(sql));
+      // SQLite rolls back by itself when the disk is full, and to ask again would hide that error by another.
+      const isNeedless = () => sql === "rollback" && !sqlite.inTransaction;
       const statement = {
-        reader: /^select\b|\breturning\b/i.test(sql),
-        all: (parameters: readonly unknown[]) => prepared.all(parameters),
-        run: (parameters: readonly unknown[]) => prepared.run(parameters),
+        reader: /^(select|pragma wal_checkpoint)\b|\breturning\b/i.test(sql),
+        all: (parameters: readonly unknown[]) => explaining(() => prepared.all(parameters)),
+        run: (parameters: readonly unknown[]) =>
+          isNeedless() ? { changes: 0, lastInsertRowid: 0 } : explaining(() => prepared.run(parameters)),
         iterate: (parameters: readonly unknown[]) => prepared.iterate(parameters),
       };
       if (statements.size < MAX_CACHED_STATEMENTS) statements.set(sql, statement);

@@ -1,10 +1,14 @@
 // A home's records are in SQLite or in PostgreSQL. Starting on the other would forget its machines.
 import { existsSync } from "node:fs";
 import { type Kysely, sql } from "kysely";
+import { isDiskFull } from "../base/errors.ts";
 import { readTextIfExists, writeAtomically } from "../base/files.ts";
 import { homeLayout } from "../base/home.ts";
 import { failure } from "../protocol/failure.ts";
 import { openDatabase, type Tables } from "./database.ts";
+import { Store } from "./store.ts";
+
+const UUID = /^[0-9a-f-]{36}/;
 
 /** The fact that marks a SQLite file whose records have gone to PostgreSQL. */
 export const MOVED_KEY = "moved";
@@ -26,14 +30,27 @@ export async function openHomeSqlite(home: string): Promise<Kysely<Tables>> {
       next: `Set ALOFT_DATABASE_URL, or \`database_url\` in ${layout.serverSettings}.`,
     });
   }
-  const db = await openDatabase(layout.database);
+  const installation = UUID.exec(readTextIfExists(layout.installation) ?? "")?.[0];
+  const db = await openDatabase(layout.database, { installation });
   const moved = await db.selectFrom("facts").select("value").where("key", "=", MOVED_KEY).executeTakeFirst();
-  if (!moved) return db;
+  if (!moved) {
+    await noteInstallation(db, layout.installation, installation);
+    return db;
+  }
   await db.destroy();
   throw failure("conflict", `${layout.database} has been moved to the database at ${moved.value}.`, {
     code: "wrong_database",
     next: "If the move was cut short, run `aloft api move-db` again. Otherwise this is an old copy: remove it.",
   });
+}
+
+async function noteInstallation(db: Kysely<Tables>, path: string, noted: string | undefined): Promise<void> {
+  const installation = await new Store(db).installation();
+  try {
+    if (installation !== noted) writeAtomically(path, `${installation}\n`);
+  } catch (error) {
+    if (!isDiskFull(error)) throw error;
+  }
 }
 
 export async function sqliteTables(db: Kysely<Tables>): Promise<string[]> {

@@ -10,7 +10,8 @@ import type { Tables } from "./database.ts";
 import type { Announcement, JobRecord, JobSpec } from "./job-records.ts";
 import { ownerOf } from "./owners.ts";
 import type { NewEvent, Shutdown } from "./records.ts";
-import { eventRow, parse, toEvent } from "./store.ts";
+import { eventRow, toEvent } from "./store.ts";
+import { parse } from "./stored-json.ts";
 
 export interface StoredJob {
   job: JobRecord;
@@ -229,7 +230,7 @@ function rowOf(job: JobRecord) {
 function toStoredJob(row: Pick<Tables["jobs"], (typeof COLUMNS)[number]>): StoredJob {
   return {
     job: parse<JobRecord>(row),
-    cancellation: row.cancellation === null ? null : (JSON.parse(row.cancellation) as Shutdown),
+    cancellation: row.cancellation === null ? null : parse<Shutdown>({ data: row.cancellation }),
     isDone: row.done_at !== null,
     isExpired: row.done_at !== null && row.expires_at === null,
   };

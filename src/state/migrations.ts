@@ -161,7 +161,11 @@ const MIGRATIONS: Migration[] = [
 ];
 
 /** 0 for an empty database. */
-async function storedFormat(db: Kysely<Facts>, engine: Engine): Promise<number> {
+export async function storedFormat<Tables extends Facts>(
+  database: Kysely<Tables>,
+  engine: Engine,
+): Promise<number> {
+  const db = database as unknown as Kysely<Facts>;
   const { rows } = await sql.raw(FIND_FACTS[engine]).execute(db);
   if (rows.length === 0) return 0;
   const row = await db.selectFrom("facts").select("value").where("key", "=", FORMAT_KEY).executeTakeFirst();
@@ -173,7 +177,7 @@ export async function assertNotNewer<Tables extends Facts>(
   name: string,
   engine: Engine,
 ): Promise<void> {
-  const format = await storedFormat(db as unknown as Kysely<Facts>, engine);
+  const format = await storedFormat(db, engine);
   if (format <= MIGRATIONS.length) return;
   throw failure(
     "unsupported",
@@ -186,19 +190,24 @@ export async function assertNotNewer<Tables extends Facts>(
 }
 
 /** All or nothing, so a crash leaves the format as it was. */
-export async function migrate<Tables extends Facts>(db: Kysely<Tables>, engine: Engine): Promise<void> {
-  await db.transaction().execute((transaction) => applyMigrations(transaction, engine));
+export async function migrate<Tables extends Facts>(
+  db: Kysely<Tables>,
+  engine: Engine,
+  installation?: string,
+): Promise<void> {
+  await db.transaction().execute((transaction) => applyMigrations(transaction, engine, installation));
 }
 
 /** Within the caller's transaction. */
 export async function applyMigrations<Tables extends Facts>(
   database: Kysely<Tables>,
   engine: Engine,
+  installation: string = randomUUID(),
 ): Promise<void> {
   const db = database as unknown as Kysely<Facts>;
   const format = await storedFormat(db, engine);
   if (format >= MIGRATIONS.length) return;
-  if (format === 0) await createFacts(db);
+  if (format === 0) await createFacts(db, installation);
   for (const migration of MIGRATIONS.slice(format)) await migration(db);
   await db
     .updateTable("facts")
@@ -207,7 +216,7 @@ export async function applyMigrations<Tables extends Facts>(
     .execute();
 }
 
-async function createFacts(db: Kysely<Facts>): Promise<void> {
+async function createFacts(db: Kysely<Facts>, installation: string): Promise<void> {
   await db.schema
     .createTable("facts")
     .addColumn("key", "text", (column) => column.primaryKey())
@@ -215,7 +224,7 @@ async function createFacts(db: Kysely<Facts>): Promise<void> {
     .execute();
   const facts = [
     { key: FORMAT_KEY, value: "0" },
-    { key: "installation", value: randomUUID() },
+    { key: "installation", value: installation },
   ];
   await db.insertInto("facts").values(facts).execute();
 }

@@ -13,6 +13,7 @@ import type {
   VolumeRecord,
 } from "./records.ts";
 import type { ServiceRecord } from "./service-records.ts";
+import { parse } from "./stored-json.ts";
 
 /** Written together or not at all. */
 export interface Change {
@@ -28,8 +29,6 @@ const DAY_MS = 86_400_000;
 const REQUEST_RETENTION_MS = DAY_MS;
 const EVENT_RETENTION_MS = 30 * DAY_MS;
 const MAX_EVENTS_PER_CLUSTER = 2000;
-
-export const parse = <T>(row: { data: string }) => JSON.parse(row.data) as T;
 
 /** Every query of the server. A cluster's rows are written only by that cluster's loop. */
 export class Store {

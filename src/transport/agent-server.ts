@@ -2,7 +2,7 @@ import { createServer, type IncomingHttpHeaders, type ServerHttp2Stream } from "
 import type { Duplex } from "node:stream";
 import type * as z from "zod";
 import { ignore } from "../base/async.ts";
-import { errorMessage } from "../base/errors.ts";
+import { errorMessage, isDiskFull } from "../base/errors.ts";
 import {
   AGENT_CALLS,
   AGENT_PROTOCOL,
@@ -27,6 +27,11 @@ import {
   SESSION_OPTIONS,
   watchForSilence,
 } from "./http2.ts";
+
+const NODE_DISK_FULL = {
+  message: "The node's disk is full.",
+  next: "Free some space there, as with `aloft shell CLUSTER`, and try again.",
+};
 
 /** Each handler's signal aborts when the caller has gone. What a stream's handler returns is its result. */
 export interface AgentHandlers {
@@ -77,7 +82,7 @@ async function answer(handlers: AgentHandlers, stream: ServerHttp2Stream, header
   try {
     result = await dispatch(handlers, stream, headers, gone.signal);
   } catch (error) {
-    problem = toFailure(error);
+    problem = isDiskFull(error) ? { ...toFailure(error), ...NODE_DISK_FULL } : toFailure(error);
     if (problem.class === "internal" && !gone.signal.aborted)
       console.error(new Date(), headers[":path"], error);
   }

@@ -18,7 +18,14 @@ export const isRunning = (pid) => processIdentity(pid) !== undefined;
  * A user with a fresh home folder, ALOFT_HOME and project folder, who runs the built CLI.
  * When the test ends, their services and clusters are removed and their server is stopped.
  */
-export function installation({ files = {}, config = undefined, env = {}, homeName = ".aloft" } = {}) {
+export function installation({
+  files = {},
+  config = undefined,
+  env = {},
+  homeName = ".aloft",
+  wrapper = [],
+  cli: ownCli = CLI,
+} = {}) {
   const root = realpathSync(mkdtempSync(join(tmpdir(), "aloft-test-")));
   const userHome = join(root, "user");
   const home = join(userHome, homeName);
@@ -30,8 +37,9 @@ export function installation({ files = {}, config = undefined, env = {}, homeNam
   const running = new Set();
 
   /** Starts a command. `stdout` and `stderr` grow as it prints, and `ended` gives the whole result. */
-  function start(args, { input = "", env: extraEnv = {}, cwd = project, cli = CLI } = {}) {
-    const child = spawn(process.execPath, ["--", cli, ...args], { cwd, env: { ...baseEnv, ...extraEnv } });
+  function start(args, { input = "", env: extraEnv = {}, cwd = project, cli = ownCli } = {}) {
+    const [program, ...words] = [...wrapper, process.execPath, "--", cli, ...args];
+    const child = spawn(program, words, { cwd, env: { ...baseEnv, ...extraEnv } });
     running.add(child);
     const chunks = { stdout: [], stderr: [] };
     child.stdout.on("data", (chunk) => chunks.stdout.push(chunk));

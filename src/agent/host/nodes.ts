@@ -4,7 +4,7 @@ import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:
 import { homedir, hostname } from "node:os";
 import { basename, join } from "node:path";
 import { ifExists } from "../../base/errors.ts";
-import { readTextIfExists, writeAtomically } from "../../base/files.ts";
+import { readTextIfExists } from "../../base/files.ts";
 import { livePid } from "../../base/process-identity.ts";
 import { quote } from "../../base/shell.ts";
 import { failure } from "../../protocol/failure.ts";
@@ -14,6 +14,7 @@ import { removeContainerOf, stopContainerOf } from "../container/lifecycle.ts";
 import { type NodeManifest, type NodeSpec, nodeLayout, readManifest } from "../node-folder.ts";
 import { endProcesses, isOwned, listProcesses, withRelatives } from "../processes.ts";
 import { nodeStamp } from "../stamp.ts";
+import { writeState } from "../state-file.ts";
 import { claimDevices, releaseDevices } from "./ledger.ts";
 import { removeNodeFolder } from "./remove-folder.ts";
 
@@ -154,7 +155,7 @@ function readableManifest(home: string): NodeManifest | undefined {
 }
 
 export function writeManifest(home: string, manifest: NodeManifest): void {
-  writeAtomically(nodeLayout(home).manifest, JSON.stringify(manifest));
+  writeState(nodeLayout(home).manifest, manifest);
 }
 
 export function nodeIsGone(home: string) {

@@ -43,8 +43,7 @@ const INHERITED =
 export async function reachAgent(home: string, program: AgentProgram): Promise<Socket> {
   const layout = nodeLayout(home);
   assertRunnable(layout);
-  const running = readJsonIfExists(layout.agentRecord) as { build: Build } | undefined;
-  if (running && isNewer(program.build, running.build)) await endAgent(layout);
+  if (isOutdated(layout, program)) await endAgent(layout);
 
   const socket = (await tryConnect(agentSocket(layout))) ?? (await startAgent(layout, program));
   if (socket) return socket;
@@ -53,6 +52,15 @@ export async function reachAgent(home: string, program: AgentProgram): Promise<S
     detail: readTextIfExists(layout.agentLog)?.trim().split("\n").at(-1),
     next: `Its log is ${layout.agentLog}.`,
   });
+}
+
+function isOutdated({ agentRecord }: NodeLayout, program: AgentProgram): boolean {
+  try {
+    const running = readJsonIfExists(agentRecord) as { build: Build } | undefined;
+    return running !== undefined && isNewer(program.build, running.build);
+  } catch {
+    return true; // The next agent writes the record anew.
+  }
 }
 
 function assertRunnable({ home, manifest, stopped }: NodeLayout): void {

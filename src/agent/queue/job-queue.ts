@@ -25,6 +25,7 @@ export class JobQueue {
 
   constructor(head: Head) {
     this.#head = head;
+    head.node.clock.onJump((byMs) => head.store.shiftTimes(byMs));
   }
 
   /** Takes over what an earlier agent left, and schedules from then on. */
@@ -58,7 +59,7 @@ export class JobQueue {
       hasSetup: scripts.setup !== null,
       status: "PENDING" as const,
       epoch: node.epoch,
-      submittedAt: Date.now(),
+      submittedAt: node.clock.now(),
       startedAt: null,
       endedAt: null,
       phase: null,
@@ -165,7 +166,7 @@ export class JobQueue {
       const first = job.hasSetup
         ? ({ phase: "setup", status: "SETTING_UP" } as const)
         : ({ phase: "run", status: "RUNNING" } as const);
-      store.update(job, { ...first, slots, startedAt: Date.now() });
+      store.update(job, { ...first, slots, startedAt: this.#head.node.clock.now() });
       this.#run(job);
     }
   }
@@ -193,7 +194,10 @@ export class JobQueue {
   async #enforceLimit(job: Readonly<JobRecord>, ended: AbortSignal): Promise<void> {
     const limit = job.header.managed?.limit;
     if (!limit) return;
-    const leftMs = () => (job.startedAt ?? 0) + limit.seconds * 1000 - Date.now();
+    const leftMs = () => {
+      const now = this.#head.node.clock.now();
+      return (job.startedAt ?? 0) + limit.seconds * 1000 - now;
+    };
     while (leftMs() > 0) await systemClock.sleep(leftMs(), ended);
     // A job that ended in time while there was no agent gets a moment to be seen.
     await systemClock.sleep(LIMIT_SLACK_MS, ended);
@@ -204,7 +208,13 @@ export class JobQueue {
 
   #finish(job: Readonly<JobRecord>, status: JobStatus, details: Partial<JobRecord>): void {
     const neverRan = job.phase === null ? { isLogComplete: true, isSettled: true } : {};
-    this.#head.store.update(job, { status, endedAt: Date.now(), scripts: null, ...neverRan, ...details });
+    this.#head.store.update(job, {
+      status,
+      endedAt: this.#head.node.clock.now(),
+      scripts: null,
+      ...neverRan,
+      ...details,
+    });
   }
 }
 

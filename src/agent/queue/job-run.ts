@@ -88,7 +88,9 @@ export class JobRun {
     }
     const unsaved = await this.#awaitUploads(outcomes, log);
     const verdict = await this.#verdict(outcomes, unsaved);
-    const ending = isJobFinished(job.status) ? {} : { ...verdict, endedAt: Date.now(), scripts: null };
+    const ending = isJobFinished(job.status)
+      ? {}
+      : { ...verdict, endedAt: this.#head.node.clock.now(), scripts: null };
     if (log.problem) log.note(`Some output could not be written to this log: ${log.problem}`);
     store.update(job, { ...ending, exitCodes: exitCodesOf(outcomes), isLogComplete: true });
     log.close();

@@ -1,11 +1,11 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { dirname, join } from "node:path";
 import * as z from "zod";
 import { Notifier } from "../../base/async.ts";
-import { writeAtomically } from "../../base/files.ts";
 import { makeFolderIn } from "../../base/folders.ts";
 import { failureSchema, jobHeaderSchema, jobScriptsSchema } from "../../protocol/agent.ts";
 import { JOB_STATUSES } from "../../protocol/statuses.ts";
+import { readState, writeState } from "../state-file.ts";
 
 const jobRecordSchema = z.object({
   id: z.int(),
@@ -51,7 +51,8 @@ export class JobStore {
     for (const id of ids.sort((a, b) => a - b)) {
       this.#lastId = id;
       try {
-        this.#jobs.set(id, jobRecordSchema.parse(JSON.parse(readFileSync(this.file(id, "json"), "utf8"))));
+        const record = readState(this.file(id, "json"), jobRecordSchema);
+        if (record) this.#jobs.set(id, record);
       } catch (error) {
         // One damaged record must not take the queue with it. Its id stays used.
         console.error(new Date(), `The record of job ${id} is unreadable:`, error);
@@ -70,7 +71,7 @@ export class JobStore {
 
   add(job: Omit<JobRecord, "id">): Readonly<JobRecord> {
     const record = { id: this.#lastId + 1, ...job };
-    writeAtomically(this.file(record.id, "json"), JSON.stringify(record));
+    writeState(this.file(record.id, "json"), record);
     this.#lastId = record.id;
     this.#jobs.set(record.id, record);
     this.changes.notify();
@@ -82,11 +83,24 @@ export class JobStore {
     if (this.#isFrozen) return;
     Object.assign(job, change);
     try {
-      writeAtomically(this.file(job.id, "json"), JSON.stringify(job));
+      writeState(this.file(job.id, "json"), job);
     } catch (error) {
       console.error(new Date(), `The record of job ${job.id} could not be saved:`, error);
     }
     this.changes.notify();
+  }
+
+  /** After the clock has been set, so that how long ago each thing happened stays true. */
+  shiftTimes(byMs: number): void {
+    const shifted = (time: number | null) => time && time + byMs;
+    for (const job of this.all()) {
+      const { submittedAt, startedAt, endedAt } = job;
+      this.update(job, {
+        submittedAt: submittedAt + byMs,
+        startedAt: shifted(startedAt),
+        endedAt: shifted(endedAt),
+      });
+    }
   }
 
   /** Leaves every record as it is from now on. */

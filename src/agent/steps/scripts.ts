@@ -10,19 +10,22 @@ import { stampCommand } from "../stamp.ts";
  * - Whoever creates `pid` runs the step, so starting it twice is harmless.
  * - Output passes through a pipe, since `> /dev/stderr` would truncate a log that was opened directly.
  * - On a full disk the rest of the output is dropped, rather than the job killed by a broken pipe.
+ *   The exit code then goes into `room`, whose space was taken beforehand.
  * - The traps outlast a script's `kill 0`, and unlike ignored signals are not inherited.
  * - A line on stdout tells a listening agent at once that the script has ended.
  */
 export const SUPERVISOR = `
 folder=$1 log=$2; shift 2
 set -C; echo $$ > "$folder/pid" || exit; set +C
+echo > "$folder/room"
 trap : TERM INT HUP
 exec 3>&1
 echo >&3
 {
   trap : TERM INT HUP
   ${MARK_VARIABLE}=\${${MARK_VARIABLE}%/pipe} "$@" 2>&1 3>&-
-  echo $? > "$folder/exit"
+  code=$?
+  echo $code > "$folder/exit" || { echo $code 1<> "$folder/room" && mv "$folder/room" "$folder/exit"; }
   echo >&3
 } | {
   trap '' TERM INT HUP

@@ -1,3 +1,4 @@
+import { submitting } from "../attach.ts";
 import { connect } from "../connect.ts";
 import { usageError } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
@@ -14,6 +15,8 @@ export async function exec(ui: Ui, args: string[], flags: ExecFlags): Promise<nu
   if (!cluster || words.join("") === "") throw usageError("Give a cluster, and a task file or a command.");
   const body = await taskBody(ui, words, flags);
   const aloft = connect();
-  const accepted = await showingUploads(ui, (shown) => aloft.submit("exec", cluster, body, shown));
+  const accepted = await submitting(ui, "the job", `aloft queue ${cluster}`, () =>
+    showingUploads(ui, (shown) => aloft.submit("exec", cluster, body, shown)),
+  );
   return runTask(ui, aloft, accepted, flags);
 }

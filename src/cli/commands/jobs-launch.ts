@@ -4,6 +4,7 @@ import type { Client } from "../../client/client.ts";
 import { readDeployment } from "../../protocol/deployment.ts";
 import { AloftError } from "../../protocol/failure.ts";
 import { type AcceptedJobs, type JobPreview, MAX_ARRAY_SIZE } from "../../protocol/managed-jobs.ts";
+import { submitting } from "../attach.ts";
 import { attachToJob, findJob, managedJobHints } from "../attach-job.ts";
 import { connect } from "../connect.ts";
 import { checkWorkspace } from "../definitions/unbuilt.ts";
@@ -50,10 +51,14 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
   }
 
   const array = { num_jobs: flags.numJobs, max_parallel: flags.maxParallel };
-  const launching = aloft.jobs.launch({ ...body, ...array, webhook: flags.webhook }, (progress) =>
-    ui.progress.bytes(COPYING, progress.message, progress.bytes, progress.total_bytes),
+  const launch = () =>
+    aloft.jobs.launch({ ...body, ...array, webhook: flags.webhook }, (progress) =>
+      ui.progress.bytes(COPYING, progress.message, progress.bytes, progress.total_bytes),
+    );
+  const accepted = await submitting(ui, "the job", "aloft jobs queue", () =>
+    ui.progress.during(COPYING, launch()),
   );
-  return report(ui, aloft, await ui.progress.during(COPYING, launching), flags);
+  return report(ui, aloft, accepted, flags);
 }
 
 export async function retry(ui: Ui, [word]: string[], flags: RunFlags): Promise<number> {

@@ -3,6 +3,7 @@ import { plural } from "../../base/words.ts";
 import type { Client } from "../../client/client.ts";
 import type { LaunchPreview, PreviewBody } from "../../protocol/api.ts";
 import { checkClusterName } from "../../task/names.ts";
+import { submitting } from "../attach.ts";
 import { connect, foreignServerWarnings } from "../connect.ts";
 import { checkWorkspace } from "../definitions/unbuilt.ts";
 import { EXIT, usageError } from "../exit-codes.ts";
@@ -62,8 +63,8 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
     fast: flags.fast,
     resize: flags.resize,
   };
-  const accepted = await showingUploads(ui, (shown) =>
-    aloft.submit("launch", name, { ...body, ...options }, shown),
+  const accepted = await submitting(ui, `the launch of ${name}`, `aloft status ${name}`, () =>
+    showingUploads(ui, (shown) => aloft.submit("launch", name, { ...body, ...options }, shown)),
   );
   ui.print(`Cluster name: ${name}`);
   return runTask(ui, aloft, accepted, flags, () => clusterHints(ui, aloft, name));

@@ -54,7 +54,7 @@ export class SimServer {
     this.#sim = sim;
     const { time, random } = sim;
     const clock: Clock = {
-      now: () => time.now,
+      now: () => time.now + sim.clockErrorMs,
       sleep: (durationMs, signal) => time.sleep(durationMs, signal, () => this.isAlive),
       random: () => random.next(),
       uuid: () => random.uuid(),

@@ -103,6 +103,8 @@ export class Simulation {
   downtimeMs = () => 5 * SECOND;
   /** A database across a network lets other work slip in between two queries. */
   storeLatencyMs = 0;
+  /** How far the server's clock is ahead of the true time. */
+  clockErrorMs = 0;
   dialTimeoutMs = 5 * SECOND;
   /** Scales the time that calls and boots take. */
   slowness = 1;

@@ -25,6 +25,6 @@ test("a database from a newer version is refused, untouched", async () => {
 test("a damaged database is named, and left as it is", async () => {
   const garbage = "not a database ".repeat(500);
   const path = join(scratch({ "state.db": garbage }), "state.db");
-  await expect(openDatabase(path)).rejects.toThrow("is damaged");
+  await expect(openDatabase(path)).rejects.toMatchObject({ code: "DAMAGED_DATABASE" });
   expect(readFileSync(path, "utf8")).toBe(garbage);
 });

@@ -1,0 +1,112 @@
+// Bad days that take root to bring about: full disks, and a user who is not root.
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { cpSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { gate, jobLines, journal } from "../support/gates.ts";
+import { installation, ROOT } from "../support/installation.ts";
+import { managed } from "../support/managed.ts";
+import { scratch } from "../support/scratch.ts";
+import { until } from "../support/until.ts";
+
+/** A user whose commands run in a mount namespace of their own, where folders of the home can be small disks. */
+async function userWithDisks(options = {}) {
+  const holder = spawn("unshare", ["--mount", "sh", "-c", "echo; exec cat"]);
+  onTestFinished(() => void holder.kill());
+  await once(holder.stdout, "data");
+  const enter = ["--target", String(holder.pid), "--mount"];
+  const user = installation({ ...options, wrapper: ["nsenter", ...enter] });
+  function disk(folder, megabytes) {
+    const path = join(user.home, folder);
+    const mount = `mkdir -p "$0" && mount -t tmpfs -o size=${megabytes}m,mode=700 disk "$0"`;
+    execFileSync("nsenter", [...enter, "sh", "-c", mount, path]);
+    const filler = `/proc/${holder.pid}/root${path}/.filler`;
+    const fill = () => writeFileSync(filler, Buffer.alloc(megabytes * 2 ** 20), { flag: "a" });
+    return { fill: () => expect(fill).toThrow("ENOSPC"), free: () => rmSync(filler) };
+  }
+  return { user, disk };
+}
+
+test("on the server's full disk nothing is launched, all can be removed, and a job's log catches up", async () => {
+  const { user, disk } = await userWithDisks();
+  const own = disk("", 16);
+  disk("local", 16);
+  const [jobs, print, end] = [managed(user), gate(user, "print"), gate(user, "end")];
+  await user.ok(["launch", "-y", "-c", "a"]);
+  await jobs.submit("--num-jobs", "2", `${print.wait}; seq 5000; ${end.wait}; echo last`);
+  for (const id of [1, 2]) await jobs.reaches(id, "RUNNING");
+
+  own.fill();
+  print.open();
+  const refused = await user.run(["launch", "-y", "-c", "b"]);
+  expect([refused.code, refused.stderr]).toEqual([1, expect.stringContaining("Aloft's state is full")]);
+  await until(async () => JSON.stringify(await jobs.why(1)).includes("output cannot be saved"));
+  await user.killServer();
+  await user.ok(["down", "-y", "a"]);
+  await user.ok(["jobs", "cancel", "-y", "2"]);
+  expect((await jobs.done(2)).status).toBe("CANCELLED");
+
+  own.free();
+  end.open();
+  expect(await jobs.done(1)).toMatchObject({ status: "SUCCEEDED", recovery_count: 0 });
+  const lines = jobLines(await jobs.log(1, "--tail", "0"));
+  expect([lines.length, lines.at(-1)]).toEqual([5001, "last"]);
+  expect(await user.json(["status"])).toEqual([]);
+});
+
+test("on a node's full disk a job keeps its exit code, and the cluster can be started and removed", async () => {
+  const { user, disk } = await userWithDisks();
+  const nodes = disk("local/nodes", 4);
+  const [end, begun] = [gate(user), journal(user)];
+  writeFileSync(join(user.project, "data"), Buffer.alloc(100_000));
+  await user.ok(["launch", "-y", "-d", "-c", "a", `${begun.write("begun")}; ${end.wait}; seq 5000`]);
+  await begun.has(1);
+
+  nodes.fill();
+  for (const [args, words] of [
+    [["launch", "-y", "-c", "b"], "The disk is full."],
+    [["exec", "a", "true"], "The node's disk is full."],
+    [["exec", "a", "--workdir", user.project, "true"], "on the node. The disk is full."],
+  ]) {
+    const { code, stderr } = await user.run(args);
+    expect([code, stderr]).toEqual([1, expect.stringContaining(words)]);
+  }
+  end.open();
+  expect((await user.ok(["logs", "a", "1"])).stdout).toContain("SUCCEEDED");
+
+  await user.ok(["stop", "-y", "a"]);
+  nodes.fill();
+  await user.ok(["start", "-y", "a"]);
+  expect((await user.job("a", 1)).status).toBe("SUCCEEDED");
+  nodes.fill();
+  await user.ok(["autostop", "-y", "-i", "5", "a"]);
+  await user.ok(["down", "-y", "a"]);
+  expect(await user.json(["status"])).toEqual([]);
+});
+
+test("a user who is not root, with an awkward home and a read-only installation, has a usual day", async () => {
+  const installed = scratch();
+  const binding = ["libsql", "@libsql", "@neon-rs", "detect-libc"].map((name) => `node_modules/${name}`);
+  for (const part of ["bin", "dist", ...binding])
+    cpSync(join(ROOT, part), join(installed, part), { recursive: true, dereference: true });
+  execFileSync("chmod", ["-R", "a+rX,go-w", installed]);
+  const asNobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+  const user = installation({
+    homeName: `Zoë's "100%" $home 日本 ${"x".repeat(100)}`,
+    wrapper: asNobody,
+    cli: join(installed, "bin", "aloft"),
+    files: {
+      data: "carried\n",
+      "t.yaml": "workdir: .\nfile_mounts: {~/copy: data}\nrun: id -u; cat data ~/copy",
+    },
+  });
+  execFileSync("chown", ["-R", "65534", user.root]);
+
+  const { stdout } = await user.ok(["launch", "-y", "-c", "a", "t.yaml"]);
+  expect(jobLines(stdout)).toEqual(["65534", "carried", "carried"]);
+  const ssh = [...asNobody.slice(1), "ssh", "-F", join(user.home, "ssh", "config"), "a", "cat copy"];
+  expect(execFileSync("setpriv", ssh, { env: user.env, encoding: "utf8" })).toBe("carried\n");
+  const refused = await user.run(["status"], { env: { ALOFT_HOME: join(installed, "home") } });
+  expect([refused.code, refused.stderr]).toEqual([1, expect.stringContaining(`denied, mkdir '${installed}`)]);
+});
