@@ -108,7 +108,7 @@ export async function startServices(
   const isForTeam = shared !== undefined || readDeployment(home) !== undefined;
   if (isForTeam) withholdInternalErrors(logUnexpected);
   const database = shared?.database ?? (await openHomeSqlite(home));
-  if (!shared) tendLog(database, homeLayout(home).database, (error) => log("The database's log:", error));
+  if (!shared) tendLog(database, homeLayout(home).database, logUnexpected);
   const store = new Store(database);
   // The owner's id comes from the machine's name, and must not change when another replica takes over.
   const owner: User = shared
