@@ -1,9 +1,8 @@
 // Stopping and removing. Either stays owed, and on record, until the provider has confirmed it.
-import { waitLeft } from "../base/clock.ts";
 
 import { ignore } from "../base/async.ts";
+import { waitLeft } from "../base/clock.ts";
 import { plural } from "../base/words.ts";
-
 
 import { AloftError, type Failure, failure, summarize, toFailure } from "../protocol/failure.ts";
 import type { ClusterRecord, Order, Shutdown } from "../state/records.ts";
