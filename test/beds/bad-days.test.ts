@@ -50,8 +50,9 @@ test("on the server's full disk nothing is launched, all can be removed, and a j
   own.free();
   end.open();
   expect(await jobs.done(1)).toMatchObject({ status: "SUCCEEDED", recovery_count: 0 });
-  const lines = jobLines(await jobs.log(1, "--tail", "0"));
-  expect([lines.length, lines.at(-1)]).toEqual([5001, "last"]);
+  const { stdout } = await user.ok(["jobs", "logs", "1", "--no-follow"]);
+  const lines = jobLines(stdout);
+  expect([lines.length, lines.at(-1)], JSON.stringify(await jobs.why(1))).toEqual([5001, "last"]);
   expect(await user.json(["status"])).toEqual([]);
 });
 
