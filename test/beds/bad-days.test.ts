@@ -30,7 +30,8 @@ async function userWithDisks(options = {}) {
 
 test("on the server's full disk nothing is launched, all can be removed, and a job's log catches up", async () => {
   const { user, disk } = await userWithDisks();
-  const own = disk("", 16);
+  // Logs are saved only while 256 MB are free.
+  const own = disk("", 280);
   disk("local", 16);
   const [jobs, print, end] = [managed(user), gate(user, "print"), gate(user, "end")];
   await user.ok(["launch", "-y", "-c", "a"]);
