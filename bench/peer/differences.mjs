@@ -1,8 +1,15 @@
 // Judges the two tools' observations. A difference passes only if it is here, and its row is in the migration guide.
 import { isDeepStrictEqual } from "node:util";
 
-/** `row` is the start of a row in docs/migrating.md. `aloft` is what Aloft must then give, where undefined is nothing. */
-const DELIBERATE = [];
+/** `row` is the first cell of a row in docs/migrating.md. `aloft` is what Aloft must then give, where undefined is nothing. */
+const DELIBERATE = [
+  { name: /\bMY_VERSION$/, aloft: "3.10", row: "Values of `envs`" },
+  {
+    name: /\b(SKYPILOT_(RAY_\w+|POD_\w+|IN_CLUSTER_CONTEXT_NAME)|PYTHONBREAKPOINT)$/,
+    aloft: undefined,
+    row: "Variables of SkyPilot's own runtime",
+  },
+];
 
 export function judge({ skypilot, aloft }, guide) {
   const names = [...new Set([...Object.keys(skypilot), ...Object.keys(aloft)])];
