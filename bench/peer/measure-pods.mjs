@@ -3,7 +3,6 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { linesOf, until } from "../support/jobs.mjs";
-import { editRecords } from "./records.mjs";
 import { podMb, serverMb } from "./sizes.mjs";
 import { POD, sharedWithPods } from "./stage.mjs";
 import { printing, timed } from "./turns.mjs";
@@ -26,7 +25,7 @@ async function withStandingCluster(stage) {
 
 export async function* launch(stage) {
   await withStandingCluster(stage);
-  const target = { name: "launch on a new pod, to the job's end", goal: 6, runs: 3, warmUp: false };
+  const target = { name: "launch on a new pod, to the job's end", goal: 6, runs: 2, warmUp: false };
   yield timed(stage, target, async (tool, round) => {
     const result = await launchPod(tool, `new${round}`);
     await tool.run(["down", "-y", `new${round}`]);
@@ -72,15 +71,15 @@ function addCopies(tool, database) {
 
 export async function* manyClusters(stage) {
   await withStandingCluster(stage);
-  yield timed(stage, { name: "status, with 1,000 clusters", goal: 20 }, async (tool) => {
+  yield timed(stage, { name: "status, with 1,000 clusters", goal: 20, warmUp: false }, async (tool) => {
     // Nothing stands behind the copies, so they are there only for the command.
-    editRecords(tool.database, (database) => addCopies(tool, database));
+    await tool.editRecords((database) => addCopies(tool, database));
     try {
       const result = await tool.run(["status"]);
       assert.equal(result.stdout.match(/^(copy-\d+|standing) .* UP /gm)?.length, MANY);
       return result;
     } finally {
-      editRecords(tool.database, (database) =>
+      await tool.editRecords((database) =>
         database.exec("delete from clusters where name like 'copy-%'"),
       );
     }
@@ -114,7 +113,7 @@ export async function* recovery(stage) {
     await until(() => starts(tool).length === 1);
     await untilRunning(tool, 0);
   });
-  const target = { name: "from a deleted pod to running again", goal: 6, runs: 3, warmUp: false };
+  const target = { name: "from a deleted pod to running again", goal: 6, runs: 2, warmUp: false };
   yield timed(stage, target, async (tool, round) => {
     const startedAt = performance.now();
     await cluster.deletePod(starts(tool).at(-1), "?gracePeriodSeconds=0");

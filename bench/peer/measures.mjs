@@ -15,7 +15,7 @@ export const MEASURES = {
   launch,
   exec,
   "pod-memory": podMemory,
-  "status-many": manyClusters,
   memory: serverMemory,
+  "status-many": manyClusters,
   recovery,
 };

@@ -47,7 +47,12 @@ export function aloft(transcript) {
   const configure = (config) => writeFiles(home, { "config.yaml": JSON.stringify(config) });
   return {
     ...self,
-    database: join(home, "state.db"),
+    /** Its server would not notice, so it is restarted, and has answered once. */
+    async editRecords(edit) {
+      await self.stopServer();
+      editRecords(join(home, "state.db"), edit);
+      await self.run(["status"]);
+    },
     useClouds: async () => configure({}),
     useKubernetes: async (config) => configure(config),
     allowManagedJobs: async () => {},
@@ -77,7 +82,7 @@ export function skypilot(transcript) {
 
   return {
     ...self,
-    database,
+    editRecords: async (edit) => editRecords(database, edit),
     async useClouds() {
       configure({ allowed_clouds: pricedClouds() });
       await enable(pricedClouds());

@@ -54,7 +54,8 @@ export async function runTask(
   if (job_id !== null) {
     ui.print(`Job submitted, ID: ${job_id}`);
     if (!flags.detachRun) job = await followJob(ui, aloft, cluster_name, job_id);
-    ui.print(`Job ID: ${job_id}`);
+    // SkyPilot repeats the id only after a launch, so a script that greps `exec` for "ID:" expects one line.
+    if (clusterHints) ui.print(`Job ID: ${job_id}`);
   }
   const isDetached = job_id !== null && flags.detachRun;
   if (!ui.results.isClosed)

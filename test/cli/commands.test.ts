@@ -37,6 +37,7 @@ test("launch shows the plan, and creates nothing until the user agrees", async (
   expect(stdout).toMatch(
     /^Cluster name: dev\nJob submitted, ID: 1\n.*hi\nJob finished \(status: SUCCEEDED\)\.\nJob ID: 1\n$/s,
   );
+  expect((await aloft.ok(["exec", "dev", "true"])).stdout.match(/ID: \d+/g)).toEqual(["ID: 2"]);
   expect(stdout + stderr).not.toContain("\x1b");
   expect(stderr).not.toContain("submitted");
   expect(stderr).toContain("aloft stop dev");
