@@ -4,17 +4,18 @@ import { writeFiles } from "../support/installation.mjs";
 import { printing, timed } from "./turns.mjs";
 
 const GOAL = 20;
+/** With the machine that both must choose. Without a GPU they differ on purpose, as the migration guide says. */
 const STAGES = [
-  "cpus: 8+",
-  "accelerators: L4",
-  "accelerators: A100:8",
-  "accelerators: H100:8",
-  "memory: 64+",
-  "accelerators: T4",
-  "accelerators: V100",
-  "cpus: 2+",
+  { resources: "cpus: 8+" },
+  { resources: "accelerators: L4", machine: "g2-standard-4" },
+  { resources: "accelerators: A100:8", machine: "gpu_8x_a100" },
+  { resources: "accelerators: H100:8", machine: "8x-H100_SXM-32-65536" },
+  { resources: "memory: 64+" },
+  { resources: "accelerators: T4", machine: "g4dn.xlarge" },
+  { resources: "accelerators: V100", machine: "1x-Tesla_V100-32-65536" },
+  { resources: "cpus: 2+" },
 ];
-const TASKS = STAGES.map((resources, index) => `name: t${index}\nresources: { ${resources} }\nrun: "true"\n`);
+const TASKS = STAGES.map(({ resources }, index) => `name: t${index}\nresources: { ${resources} }\nrun: "true"\n`);
 
 /** Aloft's `launch --dryrun` wants accounts. `plan` is the same planner without them. */
 const DRY_RUN = {
@@ -69,8 +70,9 @@ export async function* pipeline(stage) {
   };
   yield timed(stage, { name: "plan of eight tasks", goal: GOAL, runs: 2 }, async (tool) => {
     const result = await plans[tool.name](tool);
-    for (const index of STAGES.keys()) assert.match(result.output, new RegExp(`^ *t${index} +1 +\\S`, "m"));
-    assert.match(result.output, /^ *t1 .* g2-standard-4 /m);
+    for (const [index, { machine = "" }] of STAGES.entries()) {
+      assert.match(result.output, new RegExp(`^ *t${index} +1 .* ${machine} `, "m"));
+    }
     return result;
   });
 }
