@@ -1,13 +1,36 @@
 // Judges the two tools' observations. A difference passes only if it is here, and its row is in the migration guide.
 import { isDeepStrictEqual } from "node:util";
 
-/** `row` is the first cell of a row in docs/migrating.md. `aloft` is what Aloft must then give, where undefined is nothing. */
+const is = (expected) => (value) => value === expected;
+const isPresent = (value) => value !== undefined;
+
+/** `row` is the first cell of a row in docs/migrating.md. `aloft` and `skypilot` say which values that row covers. */
 const DELIBERATE = [
-  { name: /\bMY_VERSION$/, aloft: "3.10", row: "Values of `envs`" },
+  { row: "Values of `envs`", name: /\bMY_VERSION$/, skypilot: is("3.1"), aloft: is("3.10") },
   {
-    name: /\b(SKYPILOT_(RAY_\w+|POD_\w+|IN_CLUSTER_CONTEXT_NAME)|PYTHONBREAKPOINT)$/,
-    aloft: undefined,
     row: "Variables of SkyPilot's own runtime",
+    name: /\b(SKYPILOT_(RAY_\w+|POD_\w+|IN_CLUSTER_CONTEXT_NAME)|PYTHONBREAKPOINT)$/,
+    skypilot: isPresent,
+    aloft: is(undefined),
+  },
+  { row: "`-o json`", name: /: key /, skypilot: is("<null>"), aloft: isPresent },
+  {
+    row: "A job in `queue`",
+    name: /^queue: key resources$/,
+    skypilot: is("2x[CPU:0.5]"),
+    aloft: is("2x[CPU:1+]"),
+  },
+  {
+    row: "A job in `queue`",
+    name: /^queue: key log_path$/,
+    skypilot: isPresent,
+    aloft: is("~/sky_logs/1-first"),
+  },
+  {
+    row: "Clusters",
+    name: /^managed job: SKYPILOT_CLUSTER_INFO$/,
+    skypilot: isPresent,
+    aloft: (value) => /"managed-1-\w+"/.test(value),
   },
 ];
 
@@ -19,7 +42,7 @@ export function judge({ skypilot, aloft }, guide) {
     .filter((name) => !isDeepStrictEqual(skypilot[name], aloft[name]))
     .map((name) => {
       const entry = DELIBERATE.find(
-        (known) => known.name.test(name) && isDeepStrictEqual(known.aloft, aloft[name]),
+        (known) => known.name.test(name) && known.skypilot(skypilot[name]) && known.aloft(aloft[name]),
       );
       const row = entry && guide.includes(`\n| ${entry.row} |`) ? entry.row : null;
       return { name, skypilot: skypilot[name], aloft: aloft[name], row };

@@ -15,7 +15,9 @@ const STAGES = [
   { resources: "accelerators: V100", machine: "1x-Tesla_V100-32-65536" },
   { resources: "cpus: 2+" },
 ];
-const TASKS = STAGES.map(({ resources }, index) => `name: t${index}\nresources: { ${resources} }\nrun: "true"\n`);
+const TASKS = STAGES.map(
+  ({ resources }, index) => `name: t${index}\nresources: { ${resources} }\nrun: "true"\n`,
+);
 
 /** Aloft's `launch --dryrun` wants accounts. `plan` is the same planner without them. */
 const DRY_RUN = {

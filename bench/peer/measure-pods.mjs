@@ -79,9 +79,7 @@ export async function* manyClusters(stage) {
       assert.equal(result.stdout.match(/^(copy-\d+|standing) .* UP /gm)?.length, MANY);
       return result;
     } finally {
-      await tool.editRecords((database) =>
-        database.exec("delete from clusters where name like 'copy-%'"),
-      );
+      await tool.editRecords((database) => database.exec("delete from clusters where name like 'copy-%'"));
     }
   });
 }

@@ -16,10 +16,15 @@ const here = (file) => join(ROOT, "bench/peer", file);
 
 function readArguments() {
   try {
-    const options = { json: { type: "boolean" }, once: { type: "boolean" }, help: { type: "boolean", short: "h" } };
+    const options = {
+      json: { type: "boolean" },
+      once: { type: "boolean" },
+      help: { type: "boolean", short: "h" },
+    };
     const { values, positionals } = parseArgs({ options, allowPositionals: true });
     const isComparison = positionals.includes("compare");
-    if (isComparison && (positionals.length > 1 || values.json || values.once)) throw new Error("`compare` stands alone.");
+    if (isComparison && (positionals.length > 1 || values.json || values.once))
+      throw new Error("`compare` stands alone.");
     const unknown = positionals.find((name) => !Object.hasOwn(MEASURES, name));
     if (!isComparison && unknown !== undefined) throw new Error(`There is no measure named ${unknown}.`);
     return { ...values, isComparison, names: positionals };

@@ -8,6 +8,10 @@ import { POD } from "./stage.mjs";
 
 const LIST_FILES = String.raw`find . -mindepth 1 \( -type l -printf '%p -> %l\n' -o -type f -printf '%p %m %s\n' -o -printf '%p/\n' \) | sort`;
 
+/** Both nodes speak before either fails, since a failure ends the other. */
+const failTogether = (name, rank) =>
+  `echo says bye; touch /shared/${name}-$${rank}; until [ -e /shared/${name}-0 -a -e /shared/${name}-1 ]; do sleep 0.1; done; sleep 1; exit 7`;
+
 const PROJECT = {
   "work/train.sh": "echo says trained\n",
   "work/deep/a name.txt": "one\n",
@@ -44,7 +48,7 @@ run: |
   echo says on after a failed command
   [ -t 1 ] || read -r line || echo says no terminal and no input
 `,
-  "bad-setup.yaml": "name: bad-setup\nsetup: echo says broken; exit 3\nrun: echo says never\n",
+  "bad-setup.yaml": `name: bad-setup\nsetup: ${failTogether("bad-setup", "SKYPILOT_SETUP_NODE_RANK")}\nrun: echo says never\n`,
   "managed.yaml": `
 name: managed
 workdir: work
@@ -91,7 +95,7 @@ export const TASKS = {
   },
 
   "failing run": (tool) =>
-    attempt(tool, ["exec", "duo", "--num-nodes", "2", "echo says bye; sleep 1; exit 7"]),
+    attempt(tool, ["exec", "duo", "--num-nodes", "2", failTogether("bad-run", "SKYPILOT_NODE_RANK")]),
 
   "failing setup": (tool) =>
     attempt(tool, ["launch", "-y", "-c", "duo", "--num-nodes", "2", "bad-setup.yaml"]),

@@ -69,7 +69,17 @@ export function createSite(plants) {
 
   const { Aloft } = createRequire(import.meta.url)(join(program, "dist/sdk.cjs"));
   const json = async (...args) => JSON.parse(await cli(...args, "-o", "json"));
-  return { root, home, project, readings: join(program, "readings"), Aloft, cli, json, processes, killProcesses };
+  return {
+    root,
+    home,
+    project,
+    readings: join(program, "readings"),
+    Aloft,
+    cli,
+    json,
+    processes,
+    killProcesses,
+  };
 }
 
 function describe(pid) {

@@ -84,7 +84,7 @@ export async function clusterView(providers: Providers, cluster: ClusterRecord):
     labels: fleet?.allocation.labels ?? {},
     cluster_name_on_cloud: fleet?.allocation.nameOnCloud ?? null,
     node_names: machines.map((machine) => machine.id).join(",") || null,
-    priority: null,
+    priority: 0,
     priority_class: null,
     links: {},
     hourly_cost: offer ? dollars(hourlyCostOfMachines(offer, nodes)) : null,

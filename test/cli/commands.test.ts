@@ -90,6 +90,7 @@ test("with -o json, stdout is JSON alone and the log goes to stderr", async () =
   expect(stderr).toContain("42x");
   expect(await aloft.json(["exec", "-d", "-c", "dev", "true"])).toMatchObject({ job_id: 2, job: null });
   expect(await aloft.json(["logs", "dev", "2"])).toMatchObject({ status: "SUCCEEDED" });
+  expect(await aloft.json(["status"])).toMatchObject([{ name: "dev", priority: 0, priority_class: null }]);
   expect(await aloft.json(["why", "dev"])).toMatchObject({ name: "dev", status: "UP" });
   expect(await aloft.json(["check", "local"])).toEqual({ default: { Local: ["compute", "storage"] } });
   expect(await aloft.json(["down", "-y", "dev"])).toMatchObject([
