@@ -5,6 +5,7 @@ import { basename, dirname, join } from "node:path";
 import { ifExists } from "../base/errors.ts";
 import { readTextIfExists, writeAtomically } from "../base/files.ts";
 import { failure } from "../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../protocol/scopes.ts";
 import { CsvError } from "./csv.ts";
 
 export interface Format<T> {
@@ -89,7 +90,7 @@ export class CatalogFile<T> {
       code: "invalid_catalog",
       detail,
       next: "Correct the file. One that Aloft downloaded can be deleted, and is then downloaded again.",
-      scope: { place: "cloud", shape: "any" },
+      scope: WHOLE_CLOUD,
     });
   }
 }

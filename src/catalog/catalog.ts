@@ -5,6 +5,7 @@ import { errorMessage } from "../base/errors.ts";
 import { expandHome } from "../base/files.ts";
 import type { Config } from "../config/load.ts";
 import { AloftError, failure, toFailure } from "../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../protocol/scopes.ts";
 import { CatalogFile, type Format } from "./catalog-file.ts";
 import { CsvReader } from "./csv.ts";
 import { download, HOSTED } from "./download.ts";
@@ -13,7 +14,6 @@ import { type PriceList, parsePriceList } from "./price-list.ts";
 const HOUR_MS = 3_600_000;
 const FRESH_FOR_MS = 7 * HOUR_MS;
 const RETRY_AFTER_MS = HOUR_MS / 4;
-const WHOLE_CLOUD = { place: "cloud", shape: "any" } as const;
 
 export interface Reading<T> {
   content: T;

@@ -1,6 +1,7 @@
 // A policy can be regional, so one denial rules out one region. The same denial in several rules out AWS.
 import { AloftError } from "../../protocol/failure.ts";
-import { awsCode, CLOUD } from "./errors.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
+import { awsCode } from "./errors.ts";
 
 const REGIONS_TO_GIVE_UP = 3;
 
@@ -18,7 +19,7 @@ export class Denials {
       if (this.#regions.add(region).size < REGIONS_TO_GIVE_UP) throw error;
       // The next launch starts afresh, as the policy may have been mended.
       this.#regions.clear();
-      throw new AloftError({ ...error.failure, scope: CLOUD });
+      throw new AloftError({ ...error.failure, scope: WHOLE_CLOUD });
     }
   }
 }

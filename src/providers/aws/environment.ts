@@ -4,6 +4,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { expandHome } from "../../base/files.ts";
 import type { Failure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 
 const LOGIN_VARIABLES = [
   "AWS_ACCESS_KEY_ID",
@@ -21,7 +22,7 @@ const NO_LOGIN: Failure = {
   class: "auth",
   message: "No AWS credentials were found.",
   next: HOW_TO_LOG_IN,
-  scope: { place: "cloud", shape: "any" },
+  scope: WHOLE_CLOUD,
 };
 
 export function loginFiles(): { filepath: string; configFilepath: string } {

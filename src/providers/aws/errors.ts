@@ -1,13 +1,17 @@
 // AWS's errors as failures, each with how far it reaches. The code decides, and then the message.
 import { errorCode, errorMessage } from "../../base/errors.ts";
 import { AloftError, type Failure, type FailureClass, type FailureScope } from "../../protocol/failure.ts";
+import {
+  EVERYWHERE,
+  MARKET_IN_CLOUD,
+  SHAPE_IN_CLOUD,
+  SHAPE_IN_REGION,
+  SHAPE_IN_ZONE,
+  WHOLE_CLOUD,
+  WHOLE_REGION,
+  WHOLE_ZONE,
+} from "../../protocol/scopes.ts";
 import { HOW_TO_LOG_IN } from "./environment.ts";
-
-export const ZONE: FailureScope = { place: "zone", shape: "same" };
-export const REGION: FailureScope = { place: "region", shape: "same" };
-export const WHOLE_REGION: FailureScope = { place: "region", shape: "any" };
-export const TYPE: FailureScope = { place: "cloud", shape: "same" };
-export const CLOUD: FailureScope = { place: "cloud", shape: "any" };
 
 export interface Call {
   /** As a policy names it, such as `ec2:RunInstances`. */
@@ -45,37 +49,37 @@ const RULES: Rule[] = [
       "Server.InsufficientInstanceCapacity",
     ],
     class: "capacity",
-    scope: ZONE,
+    scope: SHAPE_IN_ZONE,
     message: "AWS has no such machines free there now.",
   },
   {
     codes: ["Server.InternalError"],
     class: "capacity",
-    scope: ZONE,
+    scope: SHAPE_IN_ZONE,
     message: "AWS could not bring the machine up.",
   },
   {
     codes: ["Server.SpotInstanceTermination", "Server.SpotInstanceShutdown"],
     class: "capacity",
-    scope: ZONE,
+    scope: SHAPE_IN_ZONE,
     message: "AWS took the spot machine back.",
   },
   {
     codes: ["ReservationCapacityExceeded"],
     class: "capacity",
-    scope: ZONE,
+    scope: SHAPE_IN_ZONE,
     message: "The reservation has too few machines left.",
   },
   {
     codes: ["SpotMaxPriceTooLow"],
     class: "capacity",
-    scope: ZONE,
+    scope: SHAPE_IN_ZONE,
     message: "The spot price there is above the cap: `max_hourly_cost`, or else the on-demand price.",
   },
   {
     codes: ["InsufficientFreeAddressesInSubnet"],
     class: "capacity",
-    scope: { place: "zone", shape: "any" },
+    scope: WHOLE_ZONE,
     message: "The subnet has too few free addresses.",
     next: "Add a subnet, or name another in `aws.subnet_names`.",
   },
@@ -83,26 +87,26 @@ const RULES: Rule[] = [
     codes: ["Unsupported"],
     fragment: /Availability Zone/i,
     class: "invalid_request",
-    scope: ZONE,
+    scope: SHAPE_IN_ZONE,
     message: "That zone does not have this instance type.",
   },
   {
     codes: ["Unsupported"],
     class: "invalid_request",
-    scope: REGION,
+    scope: SHAPE_IN_REGION,
     message: "AWS does not support such a machine in {region}.",
   },
   {
     codes: ["VcpuLimitExceeded", "InstanceLimitExceeded"],
     class: "quota",
-    scope: REGION,
+    scope: SHAPE_IN_REGION,
     message: "The account's on-demand quota for this family in {region} is too low.",
     next: ASK_FOR_QUOTA,
   },
   {
     codes: ["MaxSpotInstanceCountExceeded"],
     class: "quota",
-    scope: REGION,
+    scope: SHAPE_IN_REGION,
     message: "The account's spot quota for this family in {region} is too low.",
     next: ASK_FOR_QUOTA,
   },
@@ -129,28 +133,28 @@ const RULES: Rule[] = [
   {
     codes: ["RequestExpired"],
     class: "auth",
-    scope: CLOUD,
+    scope: WHOLE_CLOUD,
     message: "The AWS credentials have expired, or this machine's clock is wrong.",
     next: HOW_TO_LOG_IN,
   },
   {
     codes: ["SignatureDoesNotMatch", "InvalidSignature"],
     class: "auth",
-    scope: CLOUD,
+    scope: WHOLE_CLOUD,
     message: "The AWS secret key is wrong, or this machine's clock is.",
     next: HOW_TO_LOG_IN,
   },
   {
     codes: ["ExpiredToken", "InvalidClientTokenId", "UnrecognizedClient"],
     class: "auth",
-    scope: CLOUD,
+    scope: WHOLE_CLOUD,
     message: "AWS does not accept the credentials.",
     next: HOW_TO_LOG_IN,
   },
   {
     codes: ["CredentialsProviderError", "TokenProviderError"],
     class: "auth",
-    scope: CLOUD,
+    scope: WHOLE_CLOUD,
     message: "The AWS credentials could not be loaded.",
     next: HOW_TO_LOG_IN,
   },
@@ -165,7 +169,7 @@ const RULES: Rule[] = [
   {
     codes: ["AuthFailure.ServiceLinkedRoleCreationNotPermitted"],
     class: "permission",
-    scope: { place: "cloud", shape: "market" },
+    scope: MARKET_IN_CLOUD,
     message: "The account has never used spot machines, and this identity may not set that up.",
     next: "Have an administrator run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`.",
   },
@@ -179,7 +183,7 @@ const RULES: Rule[] = [
   {
     codes: ["Blocked"],
     class: "permission",
-    scope: CLOUD,
+    scope: WHOLE_CLOUD,
     message: "AWS has blocked the account.",
     next: "Contact AWS Support.",
   },
@@ -201,7 +205,7 @@ const RULES: Rule[] = [
     codes: ["InvalidParameterValue"],
     fragment: PROFILE_UNKNOWN,
     class: "invalid_request",
-    scope: CLOUD,
+    scope: WHOLE_CLOUD,
     message: "EC2 does not know the nodes' instance profile, or that has no role.",
     next: "Check `aws.remote_identity`, which names an instance profile. Without it, have an administrator make `aloft-node` (Aloft's docs/aws.md).",
   },
@@ -209,7 +213,7 @@ const RULES: Rule[] = [
     codes: ["InvalidParameterCombination"],
     fragment: /Free Tier/i,
     class: "permission",
-    scope: CLOUD,
+    scope: WHOLE_CLOUD,
     message: "The AWS account is on the free plan, which allows only the smallest machines.",
     next: "Upgrade it to the paid plan in AWS's billing console.",
   },
@@ -217,20 +221,20 @@ const RULES: Rule[] = [
     codes: ["InvalidInstanceType", "InvalidParameterValue"],
     fragment: /instance types? .*do(es)? not exist/i,
     class: "invalid_request",
-    scope: REGION,
+    scope: SHAPE_IN_REGION,
     message: "AWS does not have this instance type in {region}.",
   },
   {
     codes: ["InvalidParameterValue", "InvalidParameterCombination", "InvalidInstanceType"],
     fragment: /instance ?type/i,
     class: "invalid_request",
-    scope: TYPE,
+    scope: SHAPE_IN_CLOUD,
     message: "AWS refuses the request for this instance type.",
   },
   {
     codes: ["InvalidParameterValue", "InvalidParameterCombination", "InvalidBlockDeviceMapping"],
     class: "invalid_request",
-    scope: CLOUD,
+    scope: WHOLE_CLOUD,
     message: "AWS refuses {action} as invalid.",
   },
   {
@@ -250,7 +254,7 @@ const RULES: Rule[] = [
   {
     codes: ["VolumeInUse", "InvalidVolume.ZoneMismatch"],
     class: "invalid_request",
-    scope: { place: "everywhere", shape: "any" },
+    scope: EVERYWHERE,
     message: "A volume is in use, or is in another zone.",
   },
   {
@@ -330,7 +334,7 @@ function otherFailure(error: unknown, { action, region }: Call): Failure {
   const detail = detailOf(errorCode(error) ?? awsCode(error), errorMessage(error));
   if (isRefusal(error)) {
     const message = `AWS answered ${action} in ${region} with an error that Aloft does not recognise.`;
-    return { class: "unrecognized", message, detail, scope: ZONE };
+    return { class: "unrecognized", message, detail, scope: SHAPE_IN_ZONE };
   }
   const wasNeverSent = ["ENOTFOUND", "EAI_AGAIN", "ECONNREFUSED"].includes(errorCode(error) ?? "");
   return {

@@ -10,10 +10,11 @@ import {
   type SecurityGroup,
 } from "@aws-sdk/client-ec2";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_REGION } from "../../protocol/scopes.ts";
 import { LABELS, resourceName } from "../vm/labels.ts";
 import { type Api, allPages, filters, fromTags, given, toTags } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
-import { tolerate, WHOLE_REGION } from "./errors.ts";
+import { tolerate } from "./errors.ts";
 import { findInstances, isAlive } from "./instances.ts";
 import { despiteLag } from "./waiting.ts";
 

@@ -11,11 +11,12 @@ import { GetParameterCommand } from "@aws-sdk/client-ssm";
 import type { Catalog } from "../../catalog/catalog.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { Offer } from "../../protocol/offer.ts";
+import { SHAPE_IN_REGION, WHOLE_CLOUD, WHOLE_REGION } from "../../protocol/scopes.ts";
 import type { DiskTier } from "../../task/types.ts";
 import { machineImageOf } from "../runtime/containers.ts";
 import type { Api } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
-import { CLOUD, REGION, tolerate, WHOLE_REGION } from "./errors.ts";
+import { tolerate } from "./errors.ts";
 
 const DEFAULT_DISK_GB = 256;
 const MAX_MAGNETIC_GB = 1024;
@@ -50,7 +51,7 @@ export async function chooseImage(
   throw failure("invalid_request", `AWS publishes no image for ${offer.instanceType} in ${api.region}.`, {
     detail: `There is no parameter ${Name}.`,
     next: "Name one in `image_id`.",
-    scope: REGION,
+    scope: SHAPE_IN_REGION,
   });
 }
 
@@ -87,7 +88,7 @@ export function disksOf({ allocation }: Cluster, image: Image, isEncrypted: bool
   if (diskSizeGb !== null && diskSizeGb < minimumGb) {
     throw failure("invalid_request", `The image ${image.ImageId} does not fit in ${diskSizeGb} GB.`, {
       next: `Set \`disk_size\` to at least ${minimumGb}.`,
-      scope: CLOUD,
+      scope: WHOLE_CLOUD,
     });
   }
   const sizeGb = diskSizeGb ?? Math.max(DEFAULT_DISK_GB, minimumGb);

@@ -9,11 +9,12 @@ import {
 } from "@aws-sdk/client-ec2";
 import { allToEnd } from "../../base/async.ts";
 import { AloftError, type Failure, failure } from "../../protocol/failure.ts";
+import { SHAPE_IN_ZONE } from "../../protocol/scopes.ts";
 import type { Machine } from "../provider.ts";
 import { LABELS } from "../vm/labels.ts";
 import { type Api, allPages, fromTags, given } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
-import { knownFailure, tolerate, ZONE } from "./errors.ts";
+import { knownFailure, tolerate } from "./errors.ts";
 import { converge, LAG_MS, notYet } from "./waiting.ts";
 
 /** AWS's advice on how long a new instance may be missing from a listing. */
@@ -130,7 +131,7 @@ function didNotStart(instance: Instance): Failure {
     class: "unrecognized",
     message: `Machine ${idOf(instance)} is ${stateOf(instance)}, where it should be running.`,
     detail: instance.StateReason?.Message,
-    scope: ZONE,
+    scope: SHAPE_IN_ZONE,
   };
 }
 

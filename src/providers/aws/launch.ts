@@ -8,13 +8,14 @@ import {
 } from "@aws-sdk/client-ec2";
 import type { Catalog } from "../../catalog/catalog.ts";
 import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Machine } from "../provider.ts";
 import type { CloudMachines } from "../vm/machines.ts";
 import { allocateAddresses, attachAddresses } from "./addresses.ts";
 import { filters, given } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
 import { adapterCount, describeType, efaInterfaces, ensurePlacementGroup } from "./efa.ts";
-import { awsCode, CLOUD, PROFILE_UNKNOWN } from "./errors.ts";
+import { awsCode, PROFILE_UNKNOWN } from "./errors.ts";
 import { assertOpen, describeGroups, ensureGroup } from "./firewall.ts";
 import { chooseImage, describeImage, disksOf } from "./images.ts";
 import {
@@ -125,7 +126,7 @@ async function makePlan(cluster: Cluster, { catalog, machines }: Tools) {
       "`aws.post_provision_runcmd` is too long for AWS's 16 KB of user data.",
       {
         next: "Have it fetch a script and run that.",
-        scope: CLOUD,
+        scope: WHOLE_CLOUD,
       },
     );
   }

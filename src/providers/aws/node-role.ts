@@ -10,9 +10,10 @@ import {
 } from "@aws-sdk/client-iam";
 import { AddTagsToResourceCommand } from "@aws-sdk/client-ssm";
 import { AloftError, isFailure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import { type Api, given, toTags } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
-import { awsCode, CLOUD, tolerate } from "./errors.ts";
+import { awsCode, tolerate } from "./errors.ts";
 import { idOf } from "./instances.ts";
 import { parameterName } from "./last-words.ts";
 import { despiteLag, LAG_MS } from "./waiting.ts";
@@ -65,7 +66,7 @@ export async function ensureProfile(api: Api, named: string | undefined): Promis
   } catch (error) {
     if (!isFailure(error, "permission")) throw error;
     const next = `Have an administrator make the role ${NODE_ROLE} (Aloft's docs/aws.md), or name an instance profile in \`aws.remote_identity\`.`;
-    throw new AloftError({ ...error.failure, next, scope: CLOUD });
+    throw new AloftError({ ...error.failure, next, scope: WHOLE_CLOUD });
   }
   return { name, isNew: true };
 }

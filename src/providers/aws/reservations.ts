@@ -3,9 +3,9 @@ import { type CapacityReservation, DescribeCapacityReservationsCommand } from "@
 import type { Config } from "../../config/load.ts";
 import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
 import type { Offer } from "../../protocol/offer.ts";
+import { SHAPE_IN_ZONE } from "../../protocol/scopes.ts";
 import { type Api, allPages, filters, given } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
-import { ZONE } from "./errors.ts";
 
 /** A reservation is paid for whether or not it is used. No other offer is free, so this also marks one. */
 export const RESERVED_COST = 0;
@@ -36,7 +36,7 @@ export async function chooseReservation({ api, allocation: { offer, nodes }, ope
     ({ InstanceType, AvailabilityZone }) =>
       InstanceType === offer.instanceType && AvailabilityZone === offer.zone,
   );
-  if (!chosen) throw failure("capacity", "The reservation no longer has room.", { scope: ZONE });
+  if (!chosen) throw failure("capacity", "The reservation no longer has room.", { scope: SHAPE_IN_ZONE });
   return {
     id: given(chosen.CapacityReservationId, "reservation's ID"),
     isBlock: isBlock(chosen),

@@ -3,10 +3,10 @@ import * as z from "zod";
 import { quoteAll } from "../../base/shell.ts";
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Allocation } from "../provider.ts";
 import { allLabels, type LabelRules, resourceName } from "../vm/labels.ts";
 import { type Login, loginFor, readSetting, settingForCluster } from "../vm/settings.ts";
-import { CLOUD } from "./errors.ts";
 
 /** Both mean that no credentials are copied, which is what Aloft does anyway. */
 const OWN_IDENTITY = ["SERVICE_ACCOUNT", "NO_UPLOAD"];
@@ -54,7 +54,9 @@ export function settingsOf({ aws = {} }: Config, clusterName: string): Settings 
 export function refuseUnhonoured(config: Config): void {
   const { use_ssm, enforce_tags, capabilities } = config.aws ?? {};
   if (capabilities && !capabilities.includes("compute"))
-    throw failure("infeasible", "`aws.capabilities` in the config leaves out `compute`.", { scope: CLOUD });
+    throw failure("infeasible", "`aws.capabilities` in the config leaves out `compute`.", {
+      scope: WHOLE_CLOUD,
+    });
   if (use_ssm) throw unhonoured("aws.use_ssm");
   if (Array.isArray(enforce_tags) ? enforce_tags.length > 0 : enforce_tags)
     throw unhonoured("aws.enforce_tags");
@@ -72,6 +74,6 @@ export function labelsOf(allocation: Allocation, config: Config): Record<string,
 function unhonoured(what: string): Error {
   return failure("unsupported", `Aloft cannot honour \`${what}\` on AWS yet.`, {
     next: "Leave that out to launch without it.",
-    scope: CLOUD,
+    scope: WHOLE_CLOUD,
   });
 }

@@ -7,8 +7,9 @@ import {
   type RouteTable,
 } from "@aws-sdk/client-ec2";
 import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
+import { WHOLE_REGION, WHOLE_ZONE } from "../../protocol/scopes.ts";
 import { type Api, allPages, filters, given } from "./api.ts";
-import { tolerate, WHOLE_REGION } from "./errors.ts";
+import { tolerate } from "./errors.ts";
 import type { Settings } from "./settings.ts";
 import { converge, LAG_MS, notYet } from "./waiting.ts";
 
@@ -28,7 +29,7 @@ export async function findNetwork(api: Api, settings: Settings, zone: string | n
   const among = settings.subnetNames.length > 0 ? " among `aws.subnet_names`" : "";
   throw failure("invalid_request", `There is no ${kind} in ${zone ?? api.region}${among}.`, {
     next: "Check `aws.vpc_names` and `aws.subnet_names`. A private subnet needs `aws.use_internal_ips: true`.",
-    scope: { place: "zone", shape: "any" },
+    scope: WHOLE_ZONE,
   });
 }
 

@@ -2,9 +2,10 @@
 import { allToEnd } from "../../base/async.ts";
 import type { Catalog } from "../../catalog/catalog.ts";
 import { failure, isFailure } from "../../protocol/failure.ts";
+import { SHAPE_IN_CLOUD } from "../../protocol/scopes.ts";
 import type { Machine } from "../provider.ts";
 import type { CloudMachines } from "../vm/machines.ts";
-import { beforeAnythingIsMade, SIZE_ANYWHERE, withNothingCreated } from "./errors.ts";
+import { beforeAnythingIsMade, withNothingCreated } from "./errors.ts";
 import { ensureFirewall, letNodesTalk } from "./firewall.ts";
 import { grantRights } from "./identity.ts";
 import { imageFor } from "./images.ts";
@@ -76,11 +77,11 @@ async function plan(site: Site, { catalog, sizes, machines }: Tools) {
   if (!layout.notes && !notes.reservation) await assertAllowed(site, size);
   if (size.isConfidential) {
     const message = `${allocation.offer.instanceType} runs only confidential machines, which Aloft cannot make.`;
-    throw failure("unsupported", message, { next: "Choose another size.", scope: SIZE_ANYWHERE });
+    throw failure("unsupported", message, { next: "Choose another size.", scope: SHAPE_IN_CLOUD });
   }
   if (allocation.resources?.diskTier === "high" && !size.hasPremiumDisks) {
     const message = `${allocation.offer.instanceType} takes no Premium disk, which \`disk_tier: high\` needs.`;
-    throw failure("invalid_request", message, { scope: SIZE_ANYWHERE });
+    throw failure("invalid_request", message, { scope: SHAPE_IN_CLOUD });
   }
   const blueprint: Blueprint = {
     size,

@@ -1,13 +1,15 @@
 // Azure's errors as failures: by code first, by message second. Pure.
 import * as z from "zod";
-import { AloftError, type Failure, type FailureScope } from "../../protocol/failure.ts";
-
-export const WHOLE_CLOUD: FailureScope = { place: "cloud", shape: "any" };
-export const WHOLE_REGION: FailureScope = { place: "region", shape: "any" };
-export const SIZE_IN_REGION: FailureScope = { place: "region", shape: "same" };
-export const MARKET_IN_REGION: FailureScope = { place: "region", shape: "market" };
-const SIZE_IN_ZONE: FailureScope = { place: "zone", shape: "same" };
-export const SIZE_ANYWHERE: FailureScope = { place: "cloud", shape: "same" };
+import { AloftError, type Failure } from "../../protocol/failure.ts";
+import {
+  MARKET_IN_CLOUD,
+  MARKET_IN_REGION,
+  SHAPE_IN_CLOUD,
+  SHAPE_IN_REGION,
+  SHAPE_IN_ZONE,
+  WHOLE_CLOUD,
+  WHOLE_REGION,
+} from "../../protocol/scopes.ts";
 
 export const LOG_IN = "Run `az login`, or check the AZURE_ variables of your service principal.";
 export const RAISE_QUOTA = "Ask for more under Quotas in the Azure portal.";
@@ -66,39 +68,39 @@ const RULES: Rule[] = [
   {
     codes: ["AllocationFailed"],
     class: "capacity",
-    scope: SIZE_IN_REGION,
+    scope: SHAPE_IN_REGION,
     message: "Azure has no such machine free in the region.",
   },
   {
     codes: ["ZonalAllocationFailed", "OverconstrainedZonalAllocationRequest"],
     class: "capacity",
-    scope: SIZE_IN_ZONE,
+    scope: SHAPE_IN_ZONE,
     message: "Azure has no such machine free in the zone.",
   },
   {
     codes: ["OverconstrainedAllocationRequest"],
     class: "capacity",
-    scope: SIZE_IN_REGION,
+    scope: SHAPE_IN_REGION,
     message: "Azure has no machine free in the region that meets all the constraints.",
   },
   {
     codes: ["SkuNotAvailable"],
     when: /NotAvailableForSubscription/,
     class: "permission",
-    scope: SIZE_IN_REGION,
+    scope: SHAPE_IN_REGION,
     message: "The Azure subscription may not use this size in the region.",
     next: "Ask Azure's support for access to it.",
   },
   {
     codes: ["SkuNotAvailable"],
     class: "capacity",
-    scope: SIZE_IN_REGION,
+    scope: SHAPE_IN_REGION,
     message: "Azure has none of this size available in the region.",
   },
   {
     codes: ["SpotPriceGreaterThanProvidedMaxPrice"],
     class: "capacity",
-    scope: SIZE_IN_REGION,
+    scope: SHAPE_IN_REGION,
     message: "Azure's spot price in the region is above `max_hourly_cost`.",
   },
   {
@@ -121,14 +123,14 @@ const RULES: Rule[] = [
     codes: QUOTA_CODES,
     when: /quota/i,
     class: "quota",
-    scope: SIZE_IN_REGION,
+    scope: SHAPE_IN_REGION,
     message: "The Azure subscription's quota in the region is too low for this size.",
     next: RAISE_QUOTA,
   },
   {
     codes: ["ResourceQuotaExceeded"],
     class: "quota",
-    scope: SIZE_IN_REGION,
+    scope: SHAPE_IN_REGION,
     message: "The Azure subscription has reached a quota.",
     next: RAISE_QUOTA,
   },
@@ -200,7 +202,7 @@ const RULES: Rule[] = [
     codes: ["RequestDisallowedByPolicy"],
     when: /SKU|vmSize/i,
     class: "permission",
-    scope: SIZE_ANYWHERE,
+    scope: SHAPE_IN_CLOUD,
     message: "An Azure policy forbids this size.",
     next: "Choose a size that the policy allows.",
   },
@@ -232,13 +234,13 @@ const RULES: Rule[] = [
   {
     codes: ["AzureSpotIsNotSupportedForThisVMSize"],
     class: "invalid_request",
-    scope: SIZE_ANYWHERE,
+    scope: SHAPE_IN_CLOUD,
     message: "Azure does not offer this size as spot.",
   },
   {
     codes: ["AzureSpotFeatureNotEnabledForSubscription"],
     class: "permission",
-    scope: { place: "cloud", shape: "market" },
+    scope: MARKET_IN_CLOUD,
     message: "The Azure subscription may not use spot machines.",
     next: "Launch without `use_spot`, or use another subscription.",
   },
@@ -246,7 +248,7 @@ const RULES: Rule[] = [
   {
     codes: ["OSProvisioningTimedOut", "OSProvisioningClientError"],
     class: "invalid_request",
-    scope: SIZE_ANYWHERE,
+    scope: SHAPE_IN_CLOUD,
     message: "The image did not finish booting on Azure.",
     next: "Check that `image_id` is a generalised image that runs cloud-init. Without `image_id`, launch again.",
   },
@@ -257,7 +259,7 @@ const RULES: Rule[] = [
       "VMExtensionHandlerNonTransientError",
     ],
     class: "invalid_request",
-    scope: SIZE_ANYWHERE,
+    scope: SHAPE_IN_CLOUD,
     message: "Azure could not install the GPU driver.",
     next: "Check that the machine can reach the internet, or give an `image_id` that has the driver.",
   },
@@ -272,7 +274,7 @@ const RULES: Rule[] = [
     codes: INVALID_CODES,
     when: ABOUT_THE_SIZE,
     class: "invalid_request",
-    scope: SIZE_ANYWHERE,
+    scope: SHAPE_IN_CLOUD,
     message: "Azure refused the request for this size.",
   },
   {
@@ -392,7 +394,7 @@ export function azureError(status: number, body: unknown, isChange: boolean): Az
   return explained({
     class: "unrecognized",
     message: "Azure gave an error that Aloft does not recognise.",
-    scope: SIZE_IN_ZONE,
+    scope: SHAPE_IN_ZONE,
   });
 }
 

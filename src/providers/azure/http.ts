@@ -4,7 +4,8 @@ import { request as secureRequest } from "node:https";
 import { text } from "node:stream/consumers";
 import { HttpsProxyAgent } from "https-proxy-agent";
 import { failure } from "../../protocol/failure.ts";
-import { parseJson, WHOLE_CLOUD } from "./errors.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
+import { parseJson } from "./errors.ts";
 
 const TIMEOUT_MS = 60_000;
 

@@ -1,7 +1,8 @@
 // The cluster's subnet, and each node's interface and address.
 import * as z from "zod";
 import { failure } from "../../protocol/failure.ts";
-import { hasCode, WHOLE_REGION } from "./errors.ts";
+import { WHOLE_REGION } from "../../protocol/scopes.ts";
+import { hasCode } from "./errors.ts";
 import { type NodeLayout, nameIn, type Site } from "./layout.ts";
 import { ensure } from "./resources.ts";
 import type { Size } from "./sizes.ts";

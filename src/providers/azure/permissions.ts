@@ -3,8 +3,8 @@ import * as z from "zod";
 import { allToEnd } from "../../base/async.ts";
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Arm } from "./arm.ts";
-import { WHOLE_CLOUD } from "./errors.ts";
 import { nameIn } from "./layout.ts";
 
 export const GRANT_ROLES = "Microsoft.Authorization/roleAssignments/write";

@@ -2,8 +2,9 @@
 import * as z from "zod";
 import { allToEnd } from "../../base/async.ts";
 import { AloftError, type Failure, failure } from "../../protocol/failure.ts";
+import { SHAPE_IN_REGION } from "../../protocol/scopes.ts";
 import type { Machine } from "../provider.ts";
-import { ABSENT, azureError, hasCode, SIZE_IN_REGION } from "./errors.ts";
+import { ABSENT, azureError, hasCode } from "./errors.ts";
 import { forEachNode, type NodeLayout, type Site } from "./layout.ts";
 import { addressesOf } from "./network.ts";
 import { belongsTo, tagsSchema } from "./resources.ts";
@@ -72,7 +73,7 @@ export async function runningMachines(site: Site): Promise<Machine[]> {
   if (machines.length < site.allocation.nodes) {
     if (!site.allocation.offer.spot)
       throw failure("eventual_consistency", "Azure does not show all the machines.");
-    throw failure("capacity", "Azure evicted a spot machine as it started.", { scope: SIZE_IN_REGION });
+    throw failure("capacity", "Azure evicted a spot machine as it started.", { scope: SHAPE_IN_REGION });
   }
   const late = machines.find(({ state, externalIp }) => state !== "running" || !externalIp);
   if (!late) return machines;

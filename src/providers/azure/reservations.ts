@@ -3,8 +3,8 @@ import * as z from "zod";
 import { allToEnd } from "../../base/async.ts";
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
+import { SHAPE_IN_REGION } from "../../protocol/scopes.ts";
 import type { Arm } from "./arm.ts";
-import { SIZE_IN_REGION } from "./errors.ts";
 import type { Notes, Site } from "./layout.ts";
 import { findSupplied, listSupplied, suppliedSchema } from "./supplied.ts";
 
@@ -85,5 +85,5 @@ export async function chooseReservation({ arm, allocation, operation }: Site): P
     (found) => isFor(found, offer.instanceType) && found.region === offer.region && found.room >= nodes,
   );
   if (chosen) return { group: chosen.group, zone: chosen.zone };
-  throw failure("capacity", "The Azure reservation no longer has room.", { scope: SIZE_IN_REGION });
+  throw failure("capacity", "The Azure reservation no longer has room.", { scope: SHAPE_IN_REGION });
 }

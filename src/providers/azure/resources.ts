@@ -2,8 +2,8 @@
 import * as z from "zod";
 import { LAST_WORDS_TAGS } from "../../agent/platforms/azure-last-words.ts";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import { allLabels, LABELS, type LabelRules } from "../vm/labels.ts";
-import { WHOLE_CLOUD } from "./errors.ts";
 import type { Site } from "./layout.ts";
 
 const MAX_TAGS = 50;

@@ -1,9 +1,9 @@
 // What a launch asks of Azure, and what of that cannot be honoured.
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Resources } from "../../task/types.ts";
 import { settingForCluster } from "../vm/settings.ts";
-import { WHOLE_CLOUD } from "./errors.ts";
 
 const MAX_DISK_GB = 4095;
 const GROUP_NAME = /^[-\p{L}\p{N}_().]{1,90}(?<!\.)$/u;

@@ -1,8 +1,9 @@
 // What a machine size can do, and whether the subscription may have it. Both are asked before anything is made.
 import * as z from "zod";
 import { failure } from "../../protocol/failure.ts";
+import { MARKET_IN_REGION, SHAPE_IN_REGION } from "../../protocol/scopes.ts";
 import type { Arm } from "./arm.ts";
-import { ifPermitted, MARKET_IN_REGION, RAISE_QUOTA, SIZE_IN_REGION } from "./errors.ts";
+import { ifPermitted, RAISE_QUOTA } from "./errors.ts";
 import type { Site } from "./layout.ts";
 
 /** A region's list is megabytes long, and failover asks for several sizes in a row. */
@@ -59,7 +60,7 @@ export class Sizes {
       "invalid_request",
       `Azure does not offer ${instanceType} in ${region} to this subscription.`,
       {
-        scope: SIZE_IN_REGION,
+        scope: SHAPE_IN_REGION,
       },
     );
   }
@@ -84,7 +85,7 @@ export async function assertAllowed({ arm, allocation }: Site, size: Size): Prom
     throw failure("permission", `The Azure subscription may not use ${instanceType} in ${region}.`, {
       detail: size.restriction,
       next: "Ask Azure's support for access to it.",
-      scope: SIZE_IN_REGION,
+      scope: SHAPE_IN_REGION,
     });
   }
   const path = `${arm.root}/providers/Microsoft.Compute/locations/${region}/usages`;
@@ -100,7 +101,7 @@ export async function assertAllowed({ arm, allocation }: Site, size: Size): Prom
       `The Azure quota "${label}" in ${region} is ${usage.limit}, and this needs ${need}.`,
       {
         next: RAISE_QUOTA,
-        scope: usage.limit === 0 && quota !== size.family ? MARKET_IN_REGION : SIZE_IN_REGION,
+        scope: usage.limit === 0 && quota !== size.family ? MARKET_IN_REGION : SHAPE_IN_REGION,
       },
     );
   }

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import * as z from "zod";
 import { readTextIfExists } from "../../base/files.ts";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 
 export interface Subscription {
   id: string;
@@ -12,8 +13,6 @@ export interface Subscription {
   /** Changes when someone else logs in. */
   login: string;
 }
-
-const WHOLE_CLOUD = { place: "cloud", shape: "any" } as const;
 
 const profileSchema = z.object({
   subscriptions: z

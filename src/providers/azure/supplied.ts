@@ -2,8 +2,8 @@
 import * as z from "zod";
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_REGION } from "../../protocol/scopes.ts";
 import type { Arm } from "./arm.ts";
-import { WHOLE_REGION } from "./errors.ts";
 import { nameIn } from "./layout.ts";
 import { invalid, usersGroup } from "./settings.ts";
 

@@ -2,7 +2,8 @@
 import { DefaultAzureCredential } from "@azure/identity";
 import { errorMessage } from "../../base/errors.ts";
 import { type AloftError, failure } from "../../protocol/failure.ts";
-import { LOG_IN, WHOLE_CLOUD } from "./errors.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
+import { LOG_IN } from "./errors.ts";
 import type { Subscription } from "./subscription.ts";
 
 const SCOPE = "https://management.azure.com/.default";

@@ -1,8 +1,8 @@
 // The security group that `azure.security_group_name` names. It serves other machines too, so it is never changed.
 import * as z from "zod";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_REGION } from "../../protocol/scopes.ts";
 import { settingForCluster } from "../vm/settings.ts";
-import { WHOLE_REGION } from "./errors.ts";
 import { nameIn, type Site } from "./layout.ts";
 import { findSuppliedIn, suppliedSchema } from "./supplied.ts";
 

@@ -1,8 +1,9 @@
 // The managed identity that `azure.remote_identity` names. Aloft gives it no role, so it must already have them.
 import * as z from "zod";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Arm } from "./arm.ts";
-import { ifPermitted, WHOLE_CLOUD } from "./errors.ts";
+import { ifPermitted } from "./errors.ts";
 import { nameIn } from "./layout.ts";
 import { lackedBy, NODE_ROLES, scopeInWords } from "./permissions.ts";
 import { invalid } from "./settings.ts";

@@ -1,8 +1,8 @@
 // What Compute Engine's machines and TPUs have in common.
 import { failure } from "../../protocol/failure.ts";
+import { EVERYWHERE, SHAPE_IN_ZONE } from "../../protocol/scopes.ts";
 import type { Allocation, Machine, Operation } from "../provider.ts";
 import { LABELS, type LabelRules, resourceName } from "../vm/labels.ts";
-import { THIS_ZONE } from "./api/errors.ts";
 import { lastPart } from "./api/operations.ts";
 import type { RequestKey } from "./api/request-ids.ts";
 import type { NodeIdentity } from "./identity.ts";
@@ -78,7 +78,7 @@ export function addressesOf({ config }: Operation, internalIp = "", externalIp =
 export function nameIsTaken(name: string) {
   return failure("conflict", `GCP has a ${name} that is not this cluster's, so Aloft left it alone.`, {
     next: "Launch again, which picks new names.",
-    scope: { place: "everywhere", shape: "any" },
+    scope: EVERYWHERE,
   });
 }
 
@@ -87,6 +87,6 @@ export function assertAllRun(machines: Machine[], { nodes }: Allocation): Machin
   if (machines.filter(({ state }) => state === "running").length === nodes) return machines;
   throw failure("capacity", "GCP took a machine back as it started.", {
     detail: machines.find(({ cause }) => cause)?.cause?.message,
-    scope: THIS_ZONE,
+    scope: SHAPE_IN_ZONE,
   });
 }

@@ -3,11 +3,12 @@
 import { createHash } from "node:crypto";
 import type { Config } from "../../config/load.ts";
 import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Allocation, Operation } from "../provider.ts";
 import { resourceName } from "../vm/labels.ts";
 import { settingForCluster } from "../vm/settings.ts";
 import type { Api } from "./api/client.ts";
-import { hasCode, WHOLE_CLOUD } from "./api/errors.ts";
+import { hasCode } from "./api/errors.ts";
 import {
   deleteAccount,
   emailOf,

@@ -2,8 +2,9 @@
 import * as z from "zod";
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD, WHOLE_REGION } from "../../protocol/scopes.ts";
 import type { Api } from "./api/client.ts";
-import { tolerate, WHOLE_CLOUD, WHOLE_REGION } from "./api/errors.ts";
+import { tolerate } from "./api/errors.ts";
 import { awaitChangesTo, changeCompute, lastPart } from "./api/operations.ts";
 
 /** The `default` network lets every machine in it reach every other, so Aloft does not use it unasked. */

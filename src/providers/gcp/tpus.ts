@@ -2,11 +2,12 @@
 import { allToEnd } from "../../base/async.ts";
 import { AloftError, type Failure, failure, isFailure } from "../../protocol/failure.ts";
 import { hostsOf } from "../../protocol/offer.ts";
+import { SHAPE_IN_ZONE } from "../../protocol/scopes.ts";
 import type { Allocation, Machine, Operation } from "../provider.ts";
 import { resourceName } from "../vm/labels.ts";
 import type { Api } from "./api/client.ts";
 import { CLOUD_SCOPE } from "./api/credentials.ts";
-import { classify, hasCode, THIS_ZONE, tolerate } from "./api/errors.ts";
+import { classify, hasCode, tolerate } from "./api/errors.ts";
 import { changeTpu, lastPart } from "./api/operations.ts";
 import type { RequestKey } from "./api/request-ids.ts";
 import {
@@ -249,5 +250,5 @@ function whyNotGranted(ended: QueuedResource | undefined): AloftError {
   const cause = ended?.error && classify(ended.error, { isChange: true });
   if (isFailure(cause, "capacity", "quota", "permission", "invalid_request")) return cause;
   const message = "The request left GCP's queue without a TPU.";
-  return new AloftError({ class: "capacity", message, detail: ended?.error?.message, scope: THIS_ZONE });
+  return new AloftError({ class: "capacity", message, detail: ended?.error?.message, scope: SHAPE_IN_ZONE });
 }

@@ -2,6 +2,7 @@
 
 import { ignore } from "../../base/async.ts";
 import { AloftError, failure } from "../../protocol/failure.ts";
+import { SHAPE_IN_REGION } from "../../protocol/scopes.ts";
 import type { Allocation, Operation } from "../provider.ts";
 import type { Namespace } from "./api/namespace.ts";
 import { EVENTS, type KubeEvent, type Pod } from "./api/objects.ts";
@@ -82,6 +83,6 @@ function watchEvents(namespace: Namespace, hasClaims: boolean): Promise<Watch<Ku
 
 function vanished(name: string): AloftError {
   return failure("capacity", `Pod ${name} was deleted before it could be used.`, {
-    scope: { place: "region", shape: "same" },
+    scope: SHAPE_IN_REGION,
   });
 }

@@ -5,6 +5,7 @@ import type { NodeSpec } from "../../agent/node-folder.ts";
 import { POD_FILES, type PodSettings } from "../../agent/platforms/pod-files.ts";
 import { isGpu } from "../../catalog/accelerators.ts";
 import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
+import { EVERYWHERE } from "../../protocol/scopes.ts";
 import type { Allocation, Machine, Operation, ProviderContext } from "../provider.ts";
 import { parseReport, runScript } from "../runtime/channel.ts";
 import { inspectionScript, supplyRuntime } from "../runtime/deliver.ts";
@@ -58,7 +59,7 @@ export class PodAgents {
       const message = `A volume cannot be put at ${report.all("occupied").join(", ")}, since something else is there.`;
       const next =
         "Choose another path in `volumes`, or give it as an absolute one, which hides what is there.";
-      throw failure("invalid_request", message, { next, scope: { place: "everywhere", shape: "any" } });
+      throw failure("invalid_request", message, { next, scope: EVERYWHERE });
     }
     // No failure, since the task may only read there.
     if (report.one("unwritable") && indexOf(pod) === 0) {

@@ -2,6 +2,7 @@
 
 import { duration, parseDuration } from "../../base/times.ts";
 import type { Failure } from "../../protocol/failure.ts";
+import { EVERYWHERE, SHAPE_IN_REGION } from "../../protocol/scopes.ts";
 import { kubectl, WHOLE_CONTEXT } from "./api/errors.ts";
 import type { ContainerStatus, KubeEvent, Pod } from "./api/objects.ts";
 import { BINDING_ADVICE, isComplaint, isHopeless } from "./claims.ts";
@@ -11,8 +12,6 @@ import { conditionOf, fateOf, hasEnded } from "./pod-fate.ts";
 import type { MountedClaim } from "./pod-volumes.ts";
 import { mayWaitForRoom, podSpecOf, queueOf, type Settings } from "./settings.ts";
 
-const SAME_SHAPE = { place: "region", shape: "same" } as const;
-const ANYWHERE = { place: "everywhere", shape: "any" } as const;
 const CHECK_PLACEMENT = "Check `accelerators`, and the selectors and tolerations of `kubernetes.pod_config`.";
 const DAY_SECONDS = 86_400;
 const AUTOSCALE_SECONDS = 900;
@@ -53,7 +52,7 @@ export function obstacleOf(pod: Pod, situation: Situation): Obstacle {
   );
   if (stuck[0]) return stuck[0];
   const fate = hasEnded(pod) ? fateOf(pod) : undefined;
-  if (fate) return final({ ...fate, scope: SAME_SHAPE });
+  if (fate) return final({ ...fate, scope: SHAPE_IN_REGION });
   return pod.spec.nodeName ? startObstacle(pod, situation) : schedulingObstacle(pod, situation);
 }
 
@@ -80,7 +79,7 @@ function schedulingObstacle(pod: Pod, situation: Situation): Obstacle {
       kind: "queue",
       patienceSeconds,
       waitingFor: `Waiting in ${holder}`,
-      failure: { class: "capacity", message, next, scope: SAME_SHAPE },
+      failure: { class: "capacity", message, next, scope: SHAPE_IN_REGION },
     };
   }
 
@@ -107,7 +106,7 @@ function schedulingObstacle(pod: Pod, situation: Situation): Obstacle {
   }
 
   const detail = (scheduled.message ?? "").replace(/\s*(no new claims to deallocate, )?preemption: .*/s, "");
-  const unschedulable = { code: "unschedulable", detail, scope: SAME_SHAPE };
+  const unschedulable = { code: "unschedulable", detail, scope: SHAPE_IN_REGION };
   if (/persistentvolumeclaim .* not found/.test(detail)) {
     const next = "Create the claim, or correct its name in `kubernetes.pod_config`.";
     return final({
@@ -221,7 +220,7 @@ export function unsuitableImage({ spec }: Pod, lacking: string[], detail?: strin
     message: `The image ${image} lacks ${lacking.join(", ")}, which Aloft needs.`,
     detail,
     next: "Set `image_id` to one with bash, tar, coreutils, glibc 2.28 and libstdc++, as Debian and Ubuntu have.",
-    scope: ANYWHERE,
+    scope: EVERYWHERE,
   };
 }
 
@@ -252,12 +251,17 @@ function pullObstacle(
         "invalid_request",
         "its registry refused the login",
         `Check \`image_id\`. ${secrets}`,
-        ANYWHERE,
+        EVERYWHERE,
       ),
     );
   if (reason === "InvalidImageName" || /not found|manifest unknown|no match for platform/i.test(detail))
     return final(
-      failure("invalid_request", "there is no such image", "Check the name and tag in `image_id`.", ANYWHERE),
+      failure(
+        "invalid_request",
+        "there is no such image",
+        "Check the name and tag in `image_id`.",
+        EVERYWHERE,
+      ),
     );
   const next =
     "Check the registry in `image_id`, and that the nodes can reach it. `kubernetes.provision_timeout` is how long to try.";
@@ -300,7 +304,7 @@ function startObstacle(pod: Pod, situation: Situation): Obstacle {
     class: "unrecognized",
     message,
     next: `See ${kubectl(situation, "get events")}.`,
-    scope: SAME_SHAPE,
+    scope: SHAPE_IN_REGION,
   };
   return {
     kind: "start",

@@ -3,6 +3,7 @@
 import { LAST_WORDS_KEY } from "../../agent/platforms/pod-files.ts";
 import { allToEnd, Limiter } from "../../base/async.ts";
 import { AloftError, type Failure, failure, isFailure } from "../../protocol/failure.ts";
+import { SHAPE_IN_REGION } from "../../protocol/scopes.ts";
 import type { Allocation, Machine, Operation } from "../provider.ts";
 import { NVIDIA_RESOURCE, resourceOf } from "./accelerators.ts";
 import { tolerate } from "./api/errors.ts";
@@ -81,7 +82,7 @@ export class Pods {
         if (!isFailure(error, "unreachable", "transient", "not_found")) throw error;
         const { items } = await namespace.list(PODS, ofAllocation(allocation));
         const cause = firstCause([...items, ...pods.departed.values()]);
-        throw cause ? new AloftError({ ...cause, scope: { place: "region", shape: "same" } }) : error;
+        throw cause ? new AloftError({ ...cause, scope: SHAPE_IN_REGION }) : error;
       });
       return running.map(machineOf);
     } finally {

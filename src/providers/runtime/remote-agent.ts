@@ -6,6 +6,7 @@ import type { NodeSpec } from "../../agent/node-folder.ts";
 import { ignore, Limiter } from "../../base/async.ts";
 import { quote, quoteAll } from "../../base/shell.ts";
 import { AloftError, FAILURE_CLASSES, failure } from "../../protocol/failure.ts";
+import { EVERYWHERE } from "../../protocol/scopes.ts";
 import { joinStreams } from "../../transport/child-stream.ts";
 import type { Operation, ProviderContext } from "../provider.ts";
 import {
@@ -25,8 +26,6 @@ const REPLY_TIMEOUT_MS = 120_000;
 const REMOVAL_TIMEOUT_MS = 60 * 60_000;
 /** Between two signs of progress. One layer of an image can be tens of gigabytes. */
 const PULL_TIMEOUT_MS = 2 * 60 * 60_000;
-
-const EVERYWHERE = { place: "everywhere", shape: "any" } as const;
 
 const replySchema = z.discriminatedUnion("outcome", [
   z.object({ outcome: z.enum(["done", "no_runtime"]) }),

@@ -1,6 +1,7 @@
 // What ssh says when it fails, as failures that name the hop and the next step.
 import { quote, quoteAll } from "../../base/shell.ts";
 import { type AloftError, type Failure, type FailureClass, failure } from "../../protocol/failure.ts";
+import { EVERYWHERE, WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import { capitalize, lastLine, ONE_MACHINE } from "./channel.ts";
 import { lastJump, loginFlags, type Route, type Target } from "./ssh-route.ts";
 
@@ -53,7 +54,7 @@ const RULES: Rule[] = [
       message: `The key ${file} for ${name} can be read by others, so ssh will not use it.`,
       detail: undefined,
       next: `Run \`chmod 600 ${quote(file)}\`.`,
-      scope: { place: "everywhere", shape: "any" },
+      scope: EVERYWHERE,
     }),
   },
   {
@@ -109,7 +110,7 @@ const RULES: Rule[] = [
     explain: ({ name }) => ({
       message: `The path of the socket for the connection to ${name} is too long.`,
       next: "Shorten `ControlPath` if your SSH config sets one for a jump host. Otherwise, please report this.",
-      scope: { place: "cloud", shape: "any" },
+      scope: WHOLE_CLOUD,
     }),
   },
   {

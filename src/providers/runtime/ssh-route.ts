@@ -9,6 +9,7 @@ import { writeAtomically } from "../../base/files.ts";
 import { homeLayout } from "../../base/home.ts";
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import { exitOf, lastLine, ONE_MACHINE } from "./channel.ts";
 
 /** A socket's path may have 104 bytes, and ssh adds 17 to it at first. */
@@ -149,7 +150,7 @@ async function printConfig(login: string[], address: string): Promise<string> {
     throw failure("system", "The `ssh` program could not be started on this machine.", {
       detail: lastLine(stderr),
       next: "Install the OpenSSH client, then run `aloft api stop` and try again.",
-      scope: { place: "cloud", shape: "any" },
+      scope: WHOLE_CLOUD,
     });
   }
   throw failure("invalid_request", `OpenSSH does not accept its config for ${address}.`, {
@@ -212,6 +213,6 @@ function privateFolder(): string {
   if (found.isDirectory() && found.uid === uid && (found.mode & 0o077) === 0) return folder;
   throw failure("system", `${folder} is not private to you, so SSH connections cannot be kept there.`, {
     next: "Remove it, or set TMPDIR to another folder and run `aloft api stop`.",
-    scope: { place: "cloud", shape: "any" },
+    scope: WHOLE_CLOUD,
   });
 }

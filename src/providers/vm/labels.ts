@@ -3,6 +3,7 @@ import * as z from "zod";
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { Offer } from "../../protocol/offer.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Allocation } from "../provider.ts";
 
 export const LABELS = {
@@ -50,7 +51,7 @@ export function allLabels(
   const refuse = (message: string, next: string) =>
     failure("invalid_request", message, {
       next,
-      scope: { place: "cloud", shape: "any" },
+      scope: WHOLE_CLOUD,
       code: "nothing_created",
     });
   const own = ownershipLabels(allocation);

@@ -19,6 +19,7 @@ import type { NodeSpec } from "../../agent/node-folder.ts";
 import { writeAtomically } from "../../base/files.ts";
 import { homeLayout } from "../../base/home.ts";
 import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Allocation, Machine, Operation, ProviderContext } from "../provider.ts";
 import { ONE_MACHINE } from "../runtime/channel.ts";
 import { containerImageOf, machineImageOf } from "../runtime/containers.ts";
@@ -134,7 +135,7 @@ function nodeSpecOf({ allocation, machine, platform }: Visit): NodeSpec {
 /** A cloud's machines are alike, so buying another would only repeat what kept a container from this one. */
 function forWholeCloud(error: AloftError): AloftError {
   if (error.failure.scope?.place === "everywhere") return error;
-  return new AloftError({ ...error.failure, scope: { place: "cloud", shape: "any" } });
+  return new AloftError({ ...error.failure, scope: WHOLE_CLOUD });
 }
 
 /** A `skypilot:` name stands for one of the images that tasks were written for. */

@@ -3,6 +3,7 @@ import picomatch from "picomatch";
 import * as z from "zod";
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { OfferSearch } from "../provider.ts";
 
 type Cloud = "aws" | "gcp" | "azure";
@@ -21,7 +22,7 @@ export function readSetting<T>(key: string, value: unknown, schema: z.ZodType<T>
   const parsed = schema.safeParse(value);
   if (parsed.success) return parsed.data;
   throw failure("invalid_request", `\`${key}\` in the config must be ${form}.`, {
-    scope: { place: "cloud", shape: "any" },
+    scope: WHOLE_CLOUD,
     code: "nothing_created",
   });
 }

@@ -4,9 +4,10 @@ import { gaxios } from "google-auth-library";
 import * as z from "zod";
 import { errorCode, errorMessage } from "../../../base/errors.ts";
 import { failure, isFailure } from "../../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../../protocol/scopes.ts";
 import type { Environment } from "../login.ts";
 import type { Login } from "./credentials.ts";
-import { classify, errorSchema, tolerate, WHOLE_CLOUD } from "./errors.ts";
+import { classify, errorSchema, tolerate } from "./errors.ts";
 
 const ROOTS = {
   compute: "https://compute.googleapis.com/compute/v1/",

@@ -4,8 +4,9 @@ import * as z from "zod";
 import { errorCode, errorMessage } from "../../../base/errors.ts";
 import type { Config } from "../../../config/load.ts";
 import { type AloftError, failure } from "../../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../../protocol/scopes.ts";
 import { chosenProject, type Environment, findLogin } from "../login.ts";
-import { CHOOSE_PROJECT, LOG_IN, WHOLE_CLOUD } from "./errors.ts";
+import { CHOOSE_PROJECT, LOG_IN } from "./errors.ts";
 
 export const CLOUD_SCOPE = "https://www.googleapis.com/auth/cloud-platform";
 const TOKEN_TIMEOUT_MS = 20_000;

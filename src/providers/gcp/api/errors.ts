@@ -1,10 +1,14 @@
 // From what Google's APIs say, in a reply or in a finished operation, to a failure with a class and a scope. Pure.
 import * as z from "zod";
 import { AloftError, type Failure, type FailureScope } from "../../../protocol/failure.ts";
+import {
+  SHAPE_IN_CLOUD,
+  SHAPE_IN_ZONE,
+  WHOLE_CLOUD,
+  WHOLE_REGION,
+  WHOLE_ZONE,
+} from "../../../protocol/scopes.ts";
 
-export const WHOLE_CLOUD: FailureScope = { place: "cloud", shape: "any" };
-export const WHOLE_REGION: FailureScope = { place: "region", shape: "any" };
-export const THIS_ZONE: FailureScope = { place: "zone", shape: "same" };
 export const LOG_IN = "Run `gcloud auth application-default login`. Aloft picks the new login up by itself.";
 export const CHOOSE_PROJECT = "Run `gcloud config set project PROJECT_ID`.";
 export const RAISE_QUOTA = "Ask for more under IAM & Admin > Quotas in the Google Cloud console.";
@@ -86,7 +90,7 @@ export function classify(error: ApiError, circumstances: Circumstances): AloftEr
 }
 
 function shortage({ has, says, isSpotCreate }: Evidence): Failure | undefined {
-  const capacity = (message: string): Failure => ({ class: "capacity", message, scope: THIS_ZONE });
+  const capacity = (message: string): Failure => ({ class: "capacity", message, scope: SHAPE_IN_ZONE });
   if (
     has(
       "ZONE_RESOURCE_POOL_EXHAUSTED",
@@ -129,7 +133,7 @@ function shortage({ has, says, isSpotCreate }: Evidence): Failure | undefined {
 
 function passing({ has, says, status }: Evidence): Failure | undefined {
   if (has("RESOURCE_OPERATION_RATE_EXCEEDED"))
-    return { class: "transient", message: "GCP is limiting changes to one resource.", scope: THIS_ZONE };
+    return { class: "transient", message: "GCP is limiting changes to one resource.", scope: SHAPE_IN_ZONE };
   const isThrottled = has("rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_EXCEEDED");
   if (status === 429 || isThrottled || says(/per ?minute/i))
     return { class: "transient", message: "GCP is limiting the rate of requests.", scope: WHOLE_REGION };
@@ -174,9 +178,9 @@ function denial({ has, says, status, text }: Evidence): Failure | undefined {
   }
   const elsewhere = "Choose another zone, or ask Google for access to this one.";
   if (says(/is not found or access is unauthorized|Permission denied on 'locations\/|Unknown zone/))
-    return denied("The project may not use that zone.", elsewhere, { place: "zone", shape: "any" });
+    return denied("The project may not use that zone.", elsewhere, WHOLE_ZONE);
   if (says(/permission to submit requests into this queue|queueing is not supported/i))
-    return denied("The project may not ask for that TPU in that zone.", elsewhere, THIS_ZONE);
+    return denied("The project may not ask for that TPU in that zone.", elsewhere, SHAPE_IN_ZONE);
   if (has("CONSUMER_INVALID") || says(/Permission denied on resource project/))
     return denied("The GCP project does not exist, or the login has no access to it.", CHOOSE_PROJECT);
   if (says(/constraints\/\w+\.|creation is not allowed on this project/)) {
@@ -214,7 +218,7 @@ function mistake({ has, says, status }: Evidence): Failure | undefined {
   if (says(/disk size cannot be smaller than the image size/i))
     return { ...invalid("The disk is too small for the image.", WHOLE_CLOUD), next: "Raise `disk_size`." };
   if (says(/(machine|accelerator|disk)Types?\b|Machine type with name|Accelerator type/i))
-    return invalid("GCP does not offer that machine, as asked for, in that zone.", THIS_ZONE);
+    return invalid("GCP does not offer that machine, as asked for, in that zone.", SHAPE_IN_ZONE);
   if (says(/global\/images\/\S+' was not found/))
     return { ...invalid("GCP has no such image.", WHOLE_CLOUD), next: "Check `image_id`, or set it." };
   if (has("RESOURCE_NOT_FOUND"))
@@ -222,14 +226,18 @@ function mistake({ has, says, status }: Evidence): Failure | undefined {
   if (status === 404 || has("NOT_FOUND"))
     return { ...invalid("GCP does not have something that was named.", WHOLE_CLOUD), code: "missing" };
   if (status === 400 || has("INVALID_ARGUMENT"))
-    return invalid("GCP refused the request as invalid.", { place: "cloud", shape: "same" });
+    return invalid("GCP refused the request as invalid.", SHAPE_IN_CLOUD);
   return undefined;
 }
 
 function remainder({ has, status = 0, isChange }: Evidence): Failure {
   if (status >= 500 || status === 408 || has("INTERNAL", "INTERNAL_ERROR", "UNAVAILABLE"))
     return { class: isChange ? "unknown_outcome" : "transient", message: "GCP had a fault of its own." };
-  return { class: "unrecognized", message: "GCP gave an error that Aloft does not know.", scope: THIS_ZONE };
+  return {
+    class: "unrecognized",
+    message: "GCP gave an error that Aloft does not know.",
+    scope: SHAPE_IN_ZONE,
+  };
 }
 
 export function hasCode(error: unknown, ...codes: string[]): boolean {

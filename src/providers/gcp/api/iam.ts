@@ -1,8 +1,9 @@
 // The project's service accounts, custom roles and policy.
 import * as z from "zod";
 import { failure, isFailure } from "../../../protocol/failure.ts";
+import { WHOLE_CLOUD } from "../../../protocol/scopes.ts";
 import type { Api } from "./client.ts";
-import { tolerate, WHOLE_CLOUD } from "./errors.ts";
+import { tolerate } from "./errors.ts";
 import { type PolicyHolder, policySchema } from "./policy.ts";
 
 export interface Role {

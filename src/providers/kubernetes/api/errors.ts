@@ -4,6 +4,7 @@ import * as z from "zod";
 import { errorCode, errorMessage } from "../../../base/errors.ts";
 import { quote } from "../../../base/shell.ts";
 import { AloftError, type Failure, type FailureClass } from "../../../protocol/failure.ts";
+import { SHAPE_IN_REGION } from "../../../protocol/scopes.ts";
 
 export const WHOLE_CONTEXT = { place: "region", shape: "any" } as const;
 const MAX_DETAIL_LENGTH = 600;
@@ -96,7 +97,7 @@ export function refusal(attempt: Attempt, status: number, headers: IncomingHttpH
   if (status === 403 && detail.includes("exceeded quota")) {
     const next = `Ask for less, end other work there, or have the quota raised: ${kubectl(attempt, "describe resourcequota")}.`;
     const message = `Namespace ${namespace} of Kubernetes context ${context} has too little quota left.`;
-    return error("quota", message, next, { place: "region", shape: "same" });
+    return error("quota", message, next, SHAPE_IN_REGION);
   }
   if (status === 403 && detail.includes("failed quota")) {
     const next =
