@@ -1,8 +1,8 @@
 // What `aloft validate -o json` prints. Its keys are public.
+
+import { DEFAULT_DISK_GB } from "./defaults.ts";
 import { redactorFor } from "./redact.ts";
 import type { MemoryQuantity, Quantity, Resources, Task, TaskFile } from "./types.ts";
-
-const DEFAULT_DISK_GB = 256;
 
 export function summarizeTaskFile({ kind, name, tasks }: TaskFile) {
   return { kind, name, tasks: tasks.map(summarizeTask) };

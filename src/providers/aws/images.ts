@@ -12,13 +12,13 @@ import type { Catalog } from "../../catalog/catalog.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { Offer } from "../../protocol/offer.ts";
 import { SHAPE_IN_REGION, WHOLE_CLOUD, WHOLE_REGION } from "../../protocol/scopes.ts";
+import { DEFAULT_DISK_GB } from "../../task/defaults.ts";
 import type { DiskTier } from "../../task/types.ts";
 import { machineImageOf } from "../runtime/containers.ts";
 import type { Api } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
 import { tolerate } from "./errors.ts";
 
-const DEFAULT_DISK_GB = 256;
 const MAX_MAGNETIC_GB = 1024;
 const NEURON_TYPES = /^(trn\d|inf2)/;
 /** Older NVIDIA cards, shares of a card and other makers' chips, which AWS's current images cannot drive. */

@@ -12,6 +12,7 @@ import { Misfit } from "../pricing/misfit.ts";
 import { allowedPlaces, searchOffers } from "../pricing/search.ts";
 import type { OfferSearch } from "../provider.ts";
 import { machineImagesOf } from "../runtime/containers.ts";
+import { RESERVED_COST, wantsReservations } from "../vm/reservations.ts";
 import { inReachableRegions } from "../vm/settings.ts";
 import type { Api } from "./api.ts";
 import { adapterCount, describeType } from "./efa.ts";
@@ -20,7 +21,7 @@ import { hasDefaultImage } from "./images.ts";
 import { AWS_PRICING } from "./pricing.ts";
 import { zeroQuota } from "./quotas.ts";
 import { enabledRegions, inEachRegion, zoneNames } from "./regions.ts";
-import { RESERVED_COST, reservationNote, usableReservations, wantsReservations } from "./reservations.ts";
+import { reservationNote, usableReservations } from "./reservations.ts";
 import { refuseUnhonoured } from "./settings.ts";
 
 interface Question {
@@ -84,7 +85,7 @@ function withImage(search: OfferSearch): OfferSearch {
 async function reservedOffers(question: Question, list: PriceList, names: ZoneNames): Promise<OfferSearch> {
   const { api, request, nodes, config } = question;
   const none = { offers: [], rejections: [] };
-  if (request.useSpot || !wantsReservations(config)) return none;
+  if (request.useSpot || !wantsReservations(config, "aws")) return none;
   const places = allowedPlaces(list, AWS_PRICING, request, names);
   const machines = fittingMachines(list, AWS_PRICING, request);
   if (places instanceof Misfit || machines instanceof Misfit) return none;

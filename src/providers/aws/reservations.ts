@@ -4,17 +4,11 @@ import type { Config } from "../../config/load.ts";
 import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
 import type { Offer } from "../../protocol/offer.ts";
 import { SHAPE_IN_ZONE } from "../../protocol/scopes.ts";
+import { RESERVED_COST } from "../vm/reservations.ts";
 import { type Api, allPages, filters, given } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
 
-/** A reservation is paid for whether or not it is used. No other offer is free, so this also marks one. */
-export const RESERVED_COST = 0;
-
 export const isReserved = ({ hourlyCost }: Offer) => hourlyCost === RESERVED_COST;
-
-export function wantsReservations({ aws }: Config): boolean {
-  return aws?.prioritize_reservations === true || (aws?.specific_reservations?.length ?? 0) > 0;
-}
 
 /** Those that the config allows, and that have room now for the whole cluster. */
 export async function usableReservations(api: Api, { aws }: Config, nodes: number) {

@@ -1,6 +1,7 @@
 // The provider's work, which the server loads on first use.
 import type { AzureSettings } from "../../agent/platforms/azure.ts";
 import { lastWordsIn } from "../../agent/platforms/azure-last-words.ts";
+import { beforeAnythingIsMade } from "../nothing-created.ts";
 import type { Allocation, Operation, ProviderContext } from "../provider.ts";
 import type { HeavyPart } from "../vm/lazy.ts";
 import { CloudMachines } from "../vm/machines.ts";
@@ -11,7 +12,6 @@ import { shareBuckets } from "./buckets.ts";
 import { check } from "./check.ts";
 import { create } from "./create.ts";
 import { discover } from "./discover.ts";
-import { beforeAnythingIsMade } from "./errors.ts";
 import { openPorts } from "./firewall.ts";
 import { endpoint } from "./http.ts";
 import { layoutOf, type Site } from "./layout.ts";

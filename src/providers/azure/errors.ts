@@ -397,16 +397,3 @@ export function azureError(status: number, body: unknown, isChange: boolean): Az
     scope: SHAPE_IN_ZONE,
   });
 }
-
-/** For work that changes nothing, so that its failure needs no cleanup. */
-export async function beforeAnythingIsMade<T>(work: () => Promise<T>): Promise<T> {
-  try {
-    return await work();
-  } catch (error) {
-    throw withNothingCreated(error);
-  }
-}
-
-export function withNothingCreated(error: unknown): unknown {
-  return error instanceof AloftError ? new AloftError({ ...error.failure, code: "nothing_created" }) : error;
-}

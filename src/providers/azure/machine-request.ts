@@ -1,11 +1,12 @@
 // The body of the request that makes a machine. Pure, and the same at every try.
+
+import { DEFAULT_DISK_GB } from "../../task/defaults.ts";
 import type { Allocation } from "../provider.ts";
 import type { BootImage } from "./images.ts";
 import type { NodeLayout, Notes } from "./layout.ts";
 import type { Size } from "./sizes.ts";
 
 export const LOGIN_USER = "azureuser";
-const DEFAULT_DISK_GB = 256;
 /** Never evicted for its price, and never dearer than on demand. */
 const ANY_PRICE = -1;
 

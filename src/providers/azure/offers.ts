@@ -11,13 +11,14 @@ import { Misfit } from "../pricing/misfit.ts";
 import { allowedPlaces, searchOffers } from "../pricing/search.ts";
 import type { OfferSearch } from "../provider.ts";
 import { machineImagesOf } from "../runtime/containers.ts";
+import { RESERVED_COST, wantsReservations } from "../vm/reservations.ts";
 import { inReachableRegions } from "../vm/settings.ts";
 import { Arm, type Session } from "./arm.ts";
 import { hasDefaultImage } from "./images.ts";
 import { nameIn } from "./layout.ts";
 import { NETWORK } from "./network.ts";
 import { AZURE_PRICING } from "./pricing.ts";
-import { allowedReservations, isFor, RESERVED_COST, wantsReservations } from "./reservations.ts";
+import { allowedReservations, isFor } from "./reservations.ts";
 import { admitRequest, admitSettings } from "./settings.ts";
 import { findSupplied } from "./supplied.ts";
 import { SECURITY_GROUP } from "./users-firewall.ts";
@@ -104,7 +105,7 @@ async function reservedOffers(
   { request, nodes, config }: Question,
 ): Promise<{ offers: Offer[]; notes: string[] }> {
   const none = { offers: [], notes: [] };
-  if (request.useSpot || !wantsReservations(config)) return none;
+  if (request.useSpot || !wantsReservations(config, "azure")) return none;
   const machines = fittingMachines(list, AZURE_PRICING, request);
   if (machines instanceof Misfit) return none;
   const regions = requests.flatMap((regional) => {

@@ -4,12 +4,10 @@ import { allToEnd } from "../../base/async.ts";
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
 import { SHAPE_IN_REGION } from "../../protocol/scopes.ts";
+import { RESERVED_COST } from "../vm/reservations.ts";
 import type { Arm } from "./arm.ts";
 import type { Notes, Site } from "./layout.ts";
 import { findSupplied, listSupplied, suppliedSchema } from "./supplied.ts";
-
-/** A reservation is paid for whether or not it is used. No other offer is free, so this also marks one. */
-export const RESERVED_COST = 0;
 
 export interface Reservation {
   group: string;
@@ -39,10 +37,6 @@ const reservationSchema = suppliedSchema.extend({
     scheduleProfile: z.object({ start: z.string(), end: z.string() }).nullish(),
   }),
 });
-
-export function wantsReservations({ azure }: Config): boolean {
-  return azure?.prioritize_reservations === true || (azure?.specific_reservations?.length ?? 0) > 0;
-}
 
 function roomIn({ sku, properties }: z.infer<typeof reservationSchema>, now: number): number {
   const { scheduleProfile: block, instanceView } = properties;

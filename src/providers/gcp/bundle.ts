@@ -3,6 +3,7 @@ import type { GcpMachineSettings } from "../../agent/platforms/gcp.ts";
 import { allToEnd } from "../../base/async.ts";
 import type { Config } from "../../config/load.ts";
 import { AloftError } from "../../protocol/failure.ts";
+import { beforeAnythingIsMade } from "../nothing-created.ts";
 import type { Allocation, Machine, Operation, ProviderContext } from "../provider.ts";
 import { allLabels } from "../vm/labels.ts";
 import type { HeavyPart } from "../vm/lazy.ts";
@@ -79,11 +80,7 @@ export function createGcp(context: ProviderContext, env: Environment): HeavyPart
     insert: (api: Api, ...order: Parameters<Fleet["create"]>) => Promise<Machine[]>,
   ) {
     const api = apiFor(operation);
-    const { usersAccount, ...common } = await prepare(api, allocation, operation).catch((error) => {
-      throw error instanceof AloftError
-        ? new AloftError({ ...error.failure, code: "nothing_created" })
-        : error;
-    });
+    const { usersAccount, ...common } = await beforeAnythingIsMade(() => prepare(api, allocation, operation));
     const notes = new Notes(allocation, operation);
     const identify = async (): Promise<NodeIdentity> => {
       if (usersAccount) return { email: usersAccount };

@@ -1,6 +1,7 @@
 // The body of the request that makes one Compute Engine machine. Pure.
 
 import type { Offer } from "../../protocol/offer.ts";
+import { DEFAULT_DISK_GB } from "../../task/defaults.ts";
 import type { DiskTier, Resources } from "../../task/types.ts";
 import type { Allocation, Operation } from "../provider.ts";
 import { machineImageOf } from "../runtime/containers.ts";
@@ -9,8 +10,6 @@ import { CLOUD_SCOPE } from "./api/credentials.ts";
 import { type Blueprint, hasExternalIps, networkTags, placeOf } from "./fleet.ts";
 import { isN1 } from "./machines.ts";
 import type { Reservation } from "./reservations.ts";
-
-const DEFAULT_DISK_GB = 256;
 
 /** Each family leads to its publisher's latest image. */
 const IMAGES = {

@@ -5,6 +5,7 @@ import { LAST_WORDS_SUFFIX } from "../../agent/node-folder.ts";
 import { systemClock } from "../../base/clock.ts";
 import { quote } from "../../base/shell.ts";
 import { AloftError, type Failure, failure } from "../../protocol/failure.ts";
+import { withNothingCreated } from "../nothing-created.ts";
 import type { Allocation, Machine, Operation } from "../provider.ts";
 import type { RemoteAgent } from "../runtime/remote-agent.ts";
 import { nodeId } from "../shared-host.ts";
@@ -153,8 +154,7 @@ if exists ${quote(folder)} && exists ${file}; then printf 'words '; cat ${file} 
       const workdir = await findWorkdir(site, settings, signal);
       return { order, notes: { login, slurmName, workdir, tmpdir: settings.tmpdir, job: null, nodes: [] } };
     } catch (error) {
-      if (recorded || !(error instanceof AloftError)) throw error;
-      throw new AloftError({ ...error.failure, code: "nothing_created" });
+      throw recorded ? error : withNothingCreated(error);
     }
   }
 
