@@ -15,7 +15,8 @@ import { allocateAddresses, attachAddresses } from "./addresses.ts";
 import { filters, given } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
 import { adapterCount, describeType, efaInterfaces, ensurePlacementGroup } from "./efa.ts";
-import { awsCode, PROFILE_UNKNOWN } from "./errors.ts";
+import { PROFILE_UNKNOWN } from "./error-rules.ts";
+import { awsCode } from "./errors.ts";
 import { assertOpen, describeGroups, ensureGroup } from "./firewall.ts";
 import { chooseImage, describeImage, disksOf } from "./images.ts";
 import {

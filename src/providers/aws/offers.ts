@@ -16,7 +16,7 @@ import { RESERVED_COST, wantsReservations } from "../vm/reservations.ts";
 import { inReachableRegions } from "../vm/settings.ts";
 import type { Api } from "./api.ts";
 import { adapterCount, describeType } from "./efa.ts";
-import { ASK_FOR_QUOTA } from "./errors.ts";
+import { ASK_FOR_QUOTA } from "./error-rules.ts";
 import { hasDefaultImage } from "./images.ts";
 import { AWS_PRICING } from "./pricing.ts";
 import { zeroQuota } from "./quotas.ts";

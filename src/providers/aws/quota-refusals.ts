@@ -2,7 +2,8 @@
 // has been refused one type, its others that need at least as much of that quota are refused here, unsent.
 import { AloftError, type Failure } from "../../protocol/failure.ts";
 import type { Cluster } from "./cluster.ts";
-import { awsCode, FAMILY_QUOTA_ERRORS } from "./errors.ts";
+import { FAMILY_QUOTA_ERRORS } from "./error-rules.ts";
+import { awsCode } from "./errors.ts";
 import { quotaCode, quotaLimit } from "./quotas.ts";
 import { isReserved } from "./reservations.ts";
 

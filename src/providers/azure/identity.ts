@@ -2,7 +2,8 @@
 import { createHash } from "node:crypto";
 import * as z from "zod";
 import type { Arm } from "./arm.ts";
-import { ABSENT, hasCode } from "./errors.ts";
+import { ABSENT } from "./error-rules.ts";
+import { hasCode } from "./errors.ts";
 import type { NodeLayout, Site } from "./layout.ts";
 
 const VIRTUAL_MACHINE_CONTRIBUTOR = "9980e02c-c2be-4d73-94e8-173b1dc7cf3c";

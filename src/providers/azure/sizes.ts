@@ -3,7 +3,8 @@ import * as z from "zod";
 import { failure } from "../../protocol/failure.ts";
 import { MARKET_IN_REGION, SHAPE_IN_REGION } from "../../protocol/scopes.ts";
 import type { Arm } from "./arm.ts";
-import { ifPermitted, RAISE_QUOTA } from "./errors.ts";
+import { RAISE_QUOTA } from "./error-rules.ts";
+import { ifPermitted } from "./errors.ts";
 import type { Site } from "./layout.ts";
 
 /** A region's list is megabytes long, and failover asks for several sizes in a row. */

@@ -3,7 +3,7 @@ import { DefaultAzureCredential } from "@azure/identity";
 import { errorMessage } from "../../base/errors.ts";
 import { type AloftError, failure } from "../../protocol/failure.ts";
 import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
-import { LOG_IN } from "./errors.ts";
+import { LOG_IN } from "./error-rules.ts";
 import type { Subscription } from "./subscription.ts";
 
 const SCOPE = "https://management.azure.com/.default";
