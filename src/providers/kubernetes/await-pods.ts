@@ -8,8 +8,9 @@ import type { Namespace } from "./api/namespace.ts";
 import { EVENTS, type KubeEvent, type Pod } from "./api/objects.ts";
 import { Watch } from "./api/watch.ts";
 import { podName } from "./names.ts";
+import type { Obstacle } from "./obstacle.ts";
 import { hasEnded, isRunning } from "./pod-fate.ts";
-import { type Obstacle, obstacleOf } from "./pod-start.ts";
+import { obstacleOf } from "./pod-start.ts";
 import { claimsOf } from "./pod-volumes.ts";
 import type { Settings } from "./settings.ts";
 

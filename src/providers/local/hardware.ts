@@ -3,7 +3,8 @@ import { availableParallelism, totalmem } from "node:os";
 import { promisify } from "node:util";
 import { memoryGbOf } from "../../catalog/accelerators.ts";
 import type { Config } from "../../config/load.ts";
-import { type Gpu, type Hardware, NVIDIA_SMI_ARGS, parseNvidiaSmi } from "../shared-host.ts";
+import { type Gpu, NVIDIA_SMI_ARGS, parseNvidiaSmi } from "../host-gpus.ts";
+import type { Hardware } from "../shared-host.ts";
 
 const NVIDIA_SMI_TIMEOUT_MS = 20_000;
 

@@ -1,6 +1,6 @@
 // A cluster's partitions and nodes as they are now, from one call of `sinfo`.
 import { memoryGbOf } from "../../catalog/accelerators.ts";
-import { modelName } from "../shared-host.ts";
+import { modelName } from "../host-gpus.ts";
 import { ask, fieldsOf } from "./commands.ts";
 import type { Site } from "./logins.ts";
 import type { ClusterSettings } from "./settings.ts";

@@ -1,7 +1,7 @@
 // What each node of an allocation would have in a partition, and whether there is room for it now. Pure.
 import type { Offer } from "../../protocol/offer.ts";
 import type { AcceleratorRequest, Resources } from "../../task/types.ts";
-import { isWanted } from "../shared-host.ts";
+import { isWanted } from "../host-gpus.ts";
 import type { NodeGpus, Partition, SlurmNode } from "./inventory.ts";
 
 const DEFAULT_CPUS = 2;

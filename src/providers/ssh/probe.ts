@@ -8,6 +8,7 @@ import { LAST_WORDS_SUFFIX, manifestSchema, nodeLayout } from "../../agent/node-
 import { MARK_VARIABLE } from "../../agent/processes.ts";
 import { quote, quoteAll } from "../../base/shell.ts";
 import { failure } from "../../protocol/failure.ts";
+import { NVIDIA_SMI_ARGS, parseNvidiaSmi } from "../host-gpus.ts";
 import {
   type Channel,
   lastLine,
@@ -17,7 +18,7 @@ import {
   runScript,
 } from "../runtime/channel.ts";
 import { type Platform, parsePlatform, REPORT_PLATFORM } from "../runtime/platform.ts";
-import { type Hardware, NVIDIA_SMI_ARGS, parseNvidiaSmi } from "../shared-host.ts";
+import type { Hardware } from "../shared-host.ts";
 
 export const NODES_FOLDER = "~/.aloft-nodes";
 /** Outside any home, so that all accounts and installations on the host share it. */
