@@ -16,7 +16,7 @@ import { errorCode, ifExists } from "../base/errors.ts";
 import { makeFolderIn } from "../base/folders.ts";
 import { HOME_MOUNTS } from "../base/volume-links.ts";
 import { failure } from "../protocol/failure.ts";
-import { onDisk, shown } from "./byte-path.ts";
+import { onDisk, shown, UNSAFE_NAME } from "./byte-path.ts";
 import { fileFailure } from "./file-failure.ts";
 import { Folder, ifPermitted } from "./folder.ts";
 import { brokenProtocol, type Entry, KEPT_MODE_BITS, KIND } from "./messages.ts";
@@ -42,7 +42,6 @@ export interface Place {
   mountPoints: string[];
 }
 
-const UNSAFE_NAME = /^\.{0,2}$|[/\0]/;
 const MAY_BE_MISSING = { throwIfNoEntry: false } as const;
 
 /** Compares a listing with the disk, and makes the folders and links. */

@@ -6,7 +6,7 @@ import { dirname } from "node:path";
 import type { Duplex } from "node:stream";
 import { errorCode, ifExists } from "../base/errors.ts";
 import { AloftError, failure, toFailure } from "../protocol/failure.ts";
-import { onDisk, shown, toBytePath } from "./byte-path.ts";
+import { onDisk, shown, toBytePath, UNSAFE_NAME } from "./byte-path.ts";
 import { Channel, type Frame } from "./channel.ts";
 import { ifPermitted } from "./folder.ts";
 import { IncomingFile } from "./incoming-file.ts";
@@ -44,7 +44,6 @@ export function contentBytes(size: number): number {
   return Math.max(1, Math.ceil(size / BLOCK_BYTES)) * BLOCK_BYTES;
 }
 
-const UNSAFE_NAME = /^\.{0,2}$|[/\0]/;
 const MAX_NAME_BYTES = 255;
 const MAX_PATH_BYTES = 3072;
 const MAX_TIME_MS = 8.64e15;

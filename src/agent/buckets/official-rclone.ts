@@ -5,6 +5,7 @@ import { mkdir, mkdtemp, readFile, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { createInflateRaw } from "node:zlib";
+import { listedChecksum } from "../../base/checksums.ts";
 import { withoutPassword } from "../../base/outbound.ts";
 import { failure } from "../../protocol/failure.ts";
 
@@ -41,9 +42,7 @@ export async function fetchRclone(
     return readFile(join(scratch, file));
   };
   try {
-    const listed = (await get("SHA256SUMS")).toString().split("\n");
-    const [expected] =
-      listed.map((line) => line.trim().split(/\s+/)).find(([, file]) => file === `${name}.zip`) ?? [];
+    const expected = listedChecksum((await get("SHA256SUMS")).toString(), `${name}.zip`);
     if (!expected) throw unusable("SHA256SUMS does not list it");
     const archive = await get(`${name}.zip`);
     if (createHash("sha256").update(archive).digest("hex") !== expected) {

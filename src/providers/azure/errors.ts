@@ -1,5 +1,6 @@
 // Azure's errors as failures: by code first, by message second. Pure.
 import * as z from "zod";
+import { tryParseJson } from "../../base/json.ts";
 import { AloftError, type Failure } from "../../protocol/failure.ts";
 import { SHAPE_IN_ZONE, WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import { LOG_IN, RULES, SERVER_FAULTS } from "./error-rules.ts";
@@ -46,17 +47,9 @@ function causesOf(body: unknown): Cause[] {
   const found = nestedSchema.safeParse(body).data;
   if (!found) return [];
   const { code, message, target, error, details } = found;
-  const nested = [error, ...(details ?? []), parseJson(message ?? "")].flatMap(causesOf);
+  const nested = [error, ...(details ?? []), tryParseJson(message ?? "")].flatMap(causesOf);
   const text = [message, target && `(${target})`].filter(Boolean).join(" ");
   return code ? [...nested, { code, message: text }] : nested;
-}
-
-export function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
 
 /** `status` is that of the reply that carried the error, which for a failed operation is 200. */

@@ -3,9 +3,9 @@ import { type IncomingHttpHeaders, request as plainRequest } from "node:http";
 import { request as secureRequest } from "node:https";
 import { text } from "node:stream/consumers";
 import { HttpsProxyAgent } from "https-proxy-agent";
+import { tryParseJson } from "../../base/json.ts";
 import { failure } from "../../protocol/failure.ts";
 import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
-import { parseJson } from "./errors.ts";
 
 const TIMEOUT_MS = 60_000;
 
@@ -67,7 +67,7 @@ export function exchange({ method, url, token, body }: Message, cancel?: AbortSi
   return new Promise((resolve, reject) => {
     const sent = request(url, options, (response) => {
       const head = { status: response.statusCode ?? 0, headers: response.headers };
-      text(response).then((content) => resolve({ ...head, body: parseJson(content) }), reject);
+      text(response).then((content) => resolve({ ...head, body: tryParseJson(content) }), reject);
     });
     sent.on("timeout", () => sent.destroy(new Error(`No answer for ${TIMEOUT_MS / 1000} seconds`)));
     sent.on("error", reject).end(payload);

@@ -6,6 +6,7 @@ import { mkdir, mkdtemp, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { promisify } from "node:util";
+import { listedChecksum } from "../../base/checksums.ts";
 import { rootMessage } from "../../base/errors.ts";
 import { fetchOutside, withoutPassword } from "../../base/outbound.ts";
 import { AloftError, failure } from "../../protocol/failure.ts";
@@ -62,8 +63,7 @@ export async function fetchOfficialNode(
 
 async function download(release: Release, file: string, operation: Operation): Promise<void> {
   const checksums = await (await get(release.checksumsUrl, operation.signal)).text();
-  const listed = checksums.split("\n").map((line) => line.trim().split(/\s+/));
-  const expected = listed.find(([, name]) => name === `${release.name}.tar.gz`)?.[0];
+  const expected = listedChecksum(checksums, `${release.name}.tar.gz`);
   if (!expected) throw cannotDownload(release.archiveUrl, "SHASUMS256.txt does not list it");
 
   const response = await get(release.archiveUrl, operation.signal);

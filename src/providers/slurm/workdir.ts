@@ -1,5 +1,6 @@
 // The folders that allocations have on a cluster's shared file system.
 import { posix } from "node:path";
+import { tryParseJson } from "../../base/json.ts";
 import { quote } from "../../base/shell.ts";
 import type { Allocation } from "../provider.ts";
 import { ownerSchema } from "../shared-host.ts";
@@ -74,7 +75,7 @@ done
 exit 0`;
   const found = (await ask(site, script)).all("owner").flatMap((line): Allocation[] => {
     const [text = "", folder = ""] = line.split("\t");
-    const owner = parseOwner(text);
+    const owner = folderOwnerSchema.safeParse(tryParseJson(text)).data;
     // A login host may share its files with another cluster's, and a folder may have been copied.
     if (owner?.offer.region !== site.name || posix.basename(folder) !== owner.nameOnCloud) return [];
     const job = jobs.find(({ name }) => name === jobName(owner));
@@ -89,12 +90,4 @@ exit 0`;
     return [{ ...owner, notes }];
   });
   return [...new Map(found.map((allocation) => [allocation.id, allocation])).values()];
-}
-
-function parseOwner(text: string) {
-  try {
-    return folderOwnerSchema.parse(JSON.parse(text));
-  } catch {
-    return undefined;
-  }
 }

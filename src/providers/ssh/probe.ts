@@ -6,6 +6,7 @@ import type { HostedNode } from "../../agent/host/nodes.ts";
 import { REMOVAL_SUFFIX } from "../../agent/host/remove-folder.ts";
 import { LAST_WORDS_SUFFIX, manifestSchema, nodeLayout } from "../../agent/node-folder.ts";
 import { MARK_VARIABLE } from "../../agent/processes.ts";
+import { tryParseJson } from "../../base/json.ts";
 import { quote, quoteAll } from "../../base/shell.ts";
 import { failure } from "../../protocol/failure.ts";
 import { NVIDIA_SMI_ARGS, parseNvidiaSmi } from "../host-gpus.ts";
@@ -158,15 +159,7 @@ function nodesIn(report: Report): HostedNode[] {
   return report.all("node").flatMap((line) => {
     const [, id, state, json = ""] = /^(\S+) (running|stopped) ?(.*)$/s.exec(line) ?? [];
     if (!id) return [];
-    const manifest = parseManifest(json);
+    const manifest = manifestSchema.safeParse(tryParseJson(json)).data ?? null;
     return { id, manifest, state: manifest?.starts ? z.enum(["running", "stopped"]).parse(state) : "broken" };
   });
-}
-
-function parseManifest(json: string): HostedNode["manifest"] {
-  try {
-    return manifestSchema.parse(JSON.parse(json));
-  } catch {
-    return null;
-  }
 }

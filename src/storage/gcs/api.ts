@@ -3,6 +3,7 @@ import { type Agent, type IncomingHttpHeaders, request as plainRequest } from "n
 import { request as secureRequest } from "node:https";
 import { text } from "node:stream/consumers";
 import * as z from "zod";
+import { tryParseJson } from "../../base/json.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { GcpLogin } from "../../providers/store-logins.ts";
 import { agentFor, httpUrl } from "../connections.ts";
@@ -115,7 +116,7 @@ export class GcsApi {
     return new Promise((resolve, reject) => {
       const sent = request(url, { method, headers, agent, signal }, (response) => {
         const head = { status: response.statusCode ?? 0, headers: response.headers };
-        text(response).then((content) => resolve({ ...head, json: parsed(content) }), reject);
+        text(response).then((content) => resolve({ ...head, json: tryParseJson(content) }), reject);
       });
       const writeFrom = (index: number): void => {
         const part = body[index];
@@ -132,11 +133,3 @@ export class GcsApi {
 }
 
 export const sizeOf = (buffers: Buffer[]) => buffers.reduce((total, { length }) => total + length, 0);
-
-function parsed(content: string): unknown {
-  try {
-    return JSON.parse(content);
-  } catch {
-    return undefined;
-  }
-}

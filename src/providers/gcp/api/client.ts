@@ -3,6 +3,7 @@ import { setTimeout } from "node:timers/promises";
 import { gaxios } from "google-auth-library";
 import * as z from "zod";
 import { errorCode, errorMessage } from "../../../base/errors.ts";
+import { tryParseJson } from "../../../base/json.ts";
 import { failure, isFailure } from "../../../protocol/failure.ts";
 import { WHOLE_CLOUD } from "../../../protocol/scopes.ts";
 import type { Environment } from "../login.ts";
@@ -127,7 +128,7 @@ export class Api {
         signal: this.#signal,
         timeout: REQUEST_TIMEOUT_MS,
       });
-      return { status, content: parseJson(data) };
+      return { status, content: tryParseJson(data) };
     } catch (error) {
       this.#signal.throwIfAborted();
       const wasNeverSent = ["ENOTFOUND", "EAI_AGAIN", "ECONNREFUSED"].includes(errorCode(error) ?? "");
@@ -138,14 +139,6 @@ export class Api {
         scope: WHOLE_CLOUD,
       });
     }
-  }
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
   }
 }
 
