@@ -2,6 +2,7 @@
 // character for each byte, which lose nothing and are cheap to join, compare and match.
 
 const NOT_ASCII = /[\u0080-\u00ff]/;
+
 /** What is not the name of one entry in a folder, and so could lead out of it. */
 export const UNSAFE_NAME = /^\.{0,2}$|[/\0]/;
 

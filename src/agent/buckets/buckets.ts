@@ -1,18 +1,11 @@
 // The node's buckets: attaching them, keeping them mounted, and seeing their writes off.
 import { mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { basename, join } from "node:path";
-import { allToEnd, ignore, Limiter, Notifier, settlesWithin } from "../../base/async.ts";
+import { allToEnd, ignore, Limiter, Notifier } from "../../base/async.ts";
 import { ifExists } from "../../base/errors.ts";
 import { makeFolderIn } from "../../base/folders.ts";
-import { plural } from "../../base/words.ts";
-import {
-  type Attachment,
-  type CallReply,
-  type CallRequest,
-  type UnsentWrites,
-  unsentInWords,
-} from "../../protocol/agent.ts";
-import { AloftError, type Failure, failure, summarize, toFailure } from "../../protocol/failure.ts";
+import type { Attachment, CallReply, CallRequest, UnsentWrites } from "../../protocol/agent.ts";
+import { AloftError, failure, summarize, toFailure } from "../../protocol/failure.ts";
 import type { BucketAccess } from "../../protocol/storage.ts";
 import { inMountView } from "../incoming-files.ts";
 import { isWithin } from "../mount-plan.ts";
@@ -20,15 +13,15 @@ import type { Platform } from "../platforms/platform.ts";
 import type { ThisNode } from "../this-node.ts";
 import { tryDownload } from "../tools/download.ts";
 import { copyFromFolder, copyFromStore } from "./copy.ts";
-import { describeUnsent, flushMount } from "./flush.ts";
 import { Mount, settingsOf } from "./mount.ts";
-import { firstLostWrite, lastComplaint } from "./mount-log.ts";
+import { firstLostWrite } from "./mount-log.ts";
 import { BUCKET_ROLE, isWritten, mountId, readRecords } from "./mount-record.ts";
 import { fetchRclone } from "./official-rclone.ts";
 import { assertMountable, type Place, placeOf } from "./places.ts";
 import { assertFuse, findRclone, ownRclone, RCLONE_BUILD } from "./programs.ts";
 import { Remote } from "./remote.ts";
 import { hurry } from "./unsent.ts";
+import { assertAllSent, lostFailure, stuckFailure, unsentAfterFlush } from "./writes.ts";
 
 const CHECK_MS = 1000;
 const MAX_RETRY_MS = 60_000;
@@ -223,7 +216,7 @@ export class Buckets {
   async flush(limitSeconds: number | null): Promise<UnsentWrites[]> {
     if (this.#isClosed) return [];
     const limitMs = (limitSeconds ?? Infinity) * 1000;
-    return (await Promise.all(this.#written().map((mount) => this.#flush(mount, limitMs)))).flat();
+    return (await Promise.all(this.#written().map((mount) => unsentAfterFlush(mount, limitMs)))).flat();
   }
 
   /** Whether all that was written from `since` on has reached its bucket. */
@@ -239,24 +232,6 @@ export class Buckets {
       if (detail) return { failure: lostFailure(mount.record.attachment, detail), open };
     }
     return { failure: null, open };
-  }
-
-  async #flush(mount: Mount, limitMs: number): Promise<UnsentWrites[]> {
-    const startedAt = Date.now();
-    const { folder, record } = mount;
-    const left = await flushMount(folder, record, { limitMs });
-    if (limitMs === Infinity) await mount.strays.repair();
-    else if (limitMs > 0)
-      await settlesWithin(mount.strays.repair(), Math.max(0, startedAt + limitMs - Date.now()));
-    for (const name of await mount.strays.names()) left.waiting.set(name, 0);
-    const unsent = describeUnsent(record, left);
-    if (!unsent) return [];
-    if (unsent.files === 0) return [unsent];
-    const askStore = () =>
-      mount.probe().then(ignore, (error) => toFailure(error).detail ?? toFailure(error).message);
-    const complaint = await lastComplaint(folder, startedAt - MAX_RETRY_MS);
-    const reason = complaint ?? (limitMs === Infinity ? await askStore() : undefined);
-    return [{ ...unsent, reason: reason ?? undefined }];
   }
 
   #check(attachments: Attachment[]): Wanted[] {
@@ -310,7 +285,7 @@ export class Buckets {
     const known = this.#mounts.get(id);
     if (known) {
       // Nothing would upload from the cache of a mount that has become read-only.
-      if (attachment.readOnly) await this.#assertAllSent(known);
+      if (attachment.readOnly) await assertAllSent(known);
       known.update({ attachment, patienceSeconds });
       return known.isOutdated ? known.restart() : known.ensure();
     }
@@ -340,20 +315,10 @@ export class Buckets {
   }
 
   async #detach(id: string, mount: Mount): Promise<void> {
-    await this.#assertAllSent(mount);
+    await assertAllSent(mount);
     await mount.remove();
     this.#mounts.delete(id);
     this.#leaveView(mount.record.inView);
-  }
-
-  async #assertAllSent(mount: Mount): Promise<void> {
-    const [unsent] = isWritten(mount.record) ? await this.#flush(mount, Infinity) : [];
-    if (!unsent) return;
-    throw failure("conflict", `${unsentInWords(unsent)}, so that mount stays as it is.`, {
-      code: "upload_failed",
-      detail: unsent.reason,
-      next: "Launch again when the store is back, and no process has files open there.",
-    });
   }
 
   #leaveView(inView: string | null): void {
@@ -414,24 +379,4 @@ export class Buckets {
 /** A copy goes around the mounts inside it. */
 function overlap({ path, attachment }: Wanted, mountPoint: string): boolean {
   return isWithin(path, mountPoint) || (attachment.mode !== "COPY" && isWithin(mountPoint, path));
-}
-
-function stuckFailure({ files, example, destination, url, reason }: UnsentWrites): Failure {
-  return {
-    class: "system",
-    code: "upload_failed",
-    message: `${plural(files, "file")} in ${destination}, such as ${example}, could not be uploaded to ${url}.`,
-    detail: reason ?? "the upload made no progress",
-    next: "The node keeps the files and goes on trying. Restore its access to the store before you remove the cluster.",
-  };
-}
-
-function lostFailure({ destination, access }: Attachment, detail: string): Failure {
-  return {
-    class: "system",
-    code: "write_failed",
-    message: `A write to ${destination} did not reach ${access.url}.`,
-    detail,
-    next: "Check what the bucket holds before you rely on the job's results.",
-  };
 }

@@ -16,8 +16,8 @@ import { inHome } from "../incoming-files.ts";
 import { isWithin } from "../mount-plan.ts";
 import { followLinks, resolveDestination } from "../mount-view.ts";
 import { isWritable, writingAnywhere } from "../real-paths.ts";
+import { run } from "../run-program.ts";
 import type { ThisNode } from "../this-node.ts";
-import { run } from "../tools/installation.ts";
 
 export interface Place {
   /** As the agent and the mount table see it. */

@@ -4,8 +4,8 @@ import { delimiter, dirname, isAbsolute, join } from "node:path";
 import { errorCode } from "../../base/errors.ts";
 import { readTextIfExists } from "../../base/files.ts";
 import { failure } from "../../protocol/failure.ts";
+import { run } from "../run-program.ts";
 import type { ThisNode } from "../this-node.ts";
-import { run } from "../tools/installation.ts";
 import { RCLONE_VERSION } from "./official-rclone.ts";
 
 /** The first that shows and hurries its upload queue. */

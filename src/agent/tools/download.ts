@@ -2,7 +2,7 @@ import { createWriteStream } from "node:fs";
 import { pipeline } from "node:stream/promises";
 import { rootMessage } from "../../base/errors.ts";
 import { fetchWithLogin } from "../../base/outbound.ts";
-import { run } from "./installation.ts";
+import { run } from "../run-program.ts";
 
 const DOWNLOAD_TIMEOUT_MS = 15 * 60_000;
 

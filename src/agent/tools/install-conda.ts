@@ -6,9 +6,10 @@ import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { withoutPassword } from "../../base/outbound.ts";
 import { failure } from "../../protocol/failure.ts";
+import { run } from "../run-program.ts";
 import type { ThisNode } from "../this-node.ts";
 import { tryDownload } from "./download.ts";
-import { announce, installAt, run } from "./installation.ts";
+import { announce, installAt } from "./installation.ts";
 import { toolsLayout } from "./layout.ts";
 
 const DEFAULT_MIRROR = "https://github.com/conda-forge/miniforge/releases/download";

@@ -2,8 +2,9 @@
 import { cpSync, existsSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { failure } from "../../protocol/failure.ts";
+import { run } from "../run-program.ts";
 import type { ThisNode } from "../this-node.ts";
-import { announce, freshFolder, installAt, inTurn, removeFolder, run } from "./installation.ts";
+import { announce, freshFolder, installAt, inTurn, removeFolder } from "./installation.ts";
 import { toolsLayout } from "./layout.ts";
 
 /** An older pip lets the system's setuptools into isolated builds, which then make empty packages. */

@@ -1,19 +1,17 @@
 // How any tool is installed: by one process at a time, in a folder that nothing uses until it is complete.
-import { spawn } from "node:child_process";
 import { createHash } from "node:crypto";
 import { existsSync, lstatSync, mkdirSync, mkdtempSync, readdirSync, rmSync, symlinkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { ignore } from "../../base/async.ts";
 import { errorCode, ifExists } from "../../base/errors.ts";
 import { tryLock } from "../../base/lock.ts";
 import { failure } from "../../protocol/failure.ts";
+import { run } from "../run-program.ts";
 import type { ThisNode } from "../this-node.ts";
 import { toolsLayout } from "./layout.ts";
 
 const LOCK_RETRY_MS = 50;
 const FEW_FILES = 100;
-const SHOWN_LINES = 12;
 
 export function announce(text: string): void {
   process.stderr.write(`(aloft) ${text}\n`);
@@ -78,35 +76,4 @@ async function flush(folder: string): Promise<void> {
   const entries = (await run(["find", folder, "!", "-type", "l"])).stdout.split("\n");
   // Flushing the whole disk waits for the task's own data too, so it pays only for many files.
   await run(entries.length > FEW_FILES ? ["sync", "--file-system", folder] : ["sync", ...entries]);
-}
-
-export interface Outcome {
-  ok: boolean;
-  stdout: string;
-  /** The end of all that it printed, for a failure's detail. */
-  said: string;
-}
-
-export function run(
-  [program = "", ...args]: string[],
-  { env = process.env, input = "" }: { env?: NodeJS.ProcessEnv; input?: string } = {},
-): Promise<Outcome> {
-  const child = spawn(program, args, { env, cwd: "/" });
-  let stdout = "";
-  let all = "";
-  child.stdout.on("data", (chunk) => {
-    stdout += chunk;
-    all += chunk;
-  });
-  child.stderr.on("data", (chunk) => {
-    all += chunk;
-  });
-  child.stdin.on("error", ignore).end(input);
-  return new Promise((resolve) => {
-    child.on("error", (error) => resolve({ ok: false, stdout, said: error.message }));
-    child.on("close", (code) => {
-      const said = all.trim().split("\n").slice(-SHOWN_LINES).join("\n");
-      resolve({ ok: code === 0, stdout: stdout.trim(), said });
-    });
-  });
 }
