@@ -3,7 +3,7 @@
 // trip if nothing has changed, and two otherwise.
 import { failure } from "../protocol/failure.ts";
 
-export const PROTOCOL_VERSION = 1;
+const PROTOCOL_VERSION = 1;
 
 export const FRAME = {
   // From the sender.

@@ -93,7 +93,7 @@ export async function asWriterOfAll(path: string, command: string[]): Promise<vo
   });
 }
 
-export function isLinkTo(path: string, target: string): boolean {
+function isLinkTo(path: string, target: string): boolean {
   return !!ifExists(() => lstatSync(path))?.isSymbolicLink() && readlinkSync(path) === target;
 }
 

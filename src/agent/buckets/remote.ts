@@ -10,7 +10,7 @@ import { MARK_VARIABLE, signalProcess } from "../processes.ts";
 import { pathWithHelper } from "./fuse-helper.ts";
 import { configText, MOUNTED_REMOTE, REMOTE } from "./rclone-config.ts";
 
-export const CONFIG_FILE = "rclone.conf";
+const CONFIG_FILE = "rclone.conf";
 export const ACCESS_FILE = "access.json";
 const PROBE_TIMEOUT_MS = 45_000;
 const MOVE_TIMEOUT_MS = 30 * 60_000;

@@ -79,10 +79,7 @@ function imageLacks(image: string, what: string, detail: string) {
   });
 }
 
-export function explainNoStart(
-  { image, runOptions }: Pick<ContainerOrder, "image" | "runOptions">,
-  detail: string,
-) {
+function explainNoStart({ image, runOptions }: Pick<ContainerOrder, "image" | "runOptions">, detail: string) {
   if (/"\/bin\/bash".*(no such file|not found)/.test(detail)) return imageLacks(image, "bash", detail);
   if (/could not select device driver|no known GPU vendor|unresolvable CDI/i.test(detail)) {
     return machineFault("unsupported", "Docker has no NVIDIA runtime, so a container cannot use the GPUs.", {

@@ -26,7 +26,7 @@ const TRUST_POLICY = {
   Statement: [{ Effect: "Allow", Principal: { Service: "ec2.amazonaws.com" }, Action: "sts:AssumeRole" }],
 };
 
-export const NODE_POLICY = {
+const NODE_POLICY = {
   Version: "2012-10-17",
   Statement: [
     {

@@ -11,7 +11,7 @@ const containerRoleSchema = z.object({ scope: z.string(), role: z.string() });
 export type ContainerRole = z.infer<typeof containerRoleSchema>;
 
 /** The settings that a cluster was made with, which outlast a change of the config. */
-export const notesSchema = z.object({
+const notesSchema = z.object({
   group: z.string(),
   /** The user's own identity for the nodes. Null: each has one of its own. */
   identity: z.string().nullable(),

@@ -8,7 +8,7 @@ import { expandHome, readTextIfExists } from "../../base/files.ts";
 import { hostAndPort } from "../../base/ports.ts";
 import { failure } from "../../protocol/failure.ts";
 
-export const IN_CLUSTER = "in-cluster";
+const IN_CLUSTER = "in-cluster";
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 const text = z.string().nullish();

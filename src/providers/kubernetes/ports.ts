@@ -14,7 +14,7 @@ import { awaitGone } from "./removal.ts";
 import type { Settings } from "./settings.ts";
 
 /** A service lists its ports one by one, and cloud load balancers take about this many. */
-export const MAX_PORTS = 100;
+const MAX_PORTS = 100;
 
 interface Place {
   namespace: Namespace;

@@ -2,7 +2,7 @@
 import type { Failure, FailureScope } from "../../protocol/failure.ts";
 
 export const THIS_SHAPE: FailureScope = { place: "zone", shape: "same" };
-export const WHOLE_PARTITION: FailureScope = { place: "zone", shape: "any" };
+const WHOLE_PARTITION: FailureScope = { place: "zone", shape: "any" };
 export const WHOLE_CLUSTER: FailureScope = { place: "region", shape: "any" };
 
 const MAX_DETAIL_LENGTH = 400;

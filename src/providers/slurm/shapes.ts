@@ -30,7 +30,7 @@ export function shapesIn({ nodes }: Partition, needs: Needs, count: number): Sha
   return distinct.flatMap((kind) => shapeOn(nodes, needs, kind, count));
 }
 
-export function isMeant(gpus: Omit<NodeGpus, "total" | "free">, wanted: AcceleratorRequest): boolean {
+function isMeant(gpus: Omit<NodeGpus, "total" | "free">, wanted: AcceleratorRequest): boolean {
   return isWanted(gpus, wanted) || gpus.type?.toLowerCase() === wanted.name.toLowerCase();
 }
 
