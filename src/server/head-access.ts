@@ -3,10 +3,12 @@ import { notUp } from "../clusters/launch.ts";
 import { isNewsOfChange } from "../clusters/machines.ts";
 import { noSuchCluster } from "../clusters/turn.ts";
 import type { Reach } from "../clusters/world.ts";
+import { type CallName, type CallRequest } from "../protocol/agent.ts";
 import { AloftError, type Failure, isFailure, summarize } from "../protocol/failure.ts";
 import type { ClusterRecord } from "../state/records.ts";
 import { reasonForEnd } from "./explain.ts";
 import type { Services } from "./services.ts";
+import { type Visit } from "./visit.ts";
 
 /** A cluster that is only partly up is tried too: that is when its logs and files are needed most. */
 export async function withNodes<T>(
@@ -42,4 +44,20 @@ function whyGone(name: string, cause: Failure | null): AloftError {
     detail: summarize(cause),
     next: cause.next ?? `See \`aloft why ${name}\`.`,
   });
+}
+
+export interface HeadCall {
+  visit: Visit;
+  params: { name: string };
+  signal: AbortSignal;
+}
+
+export function askHead<Name extends CallName>(
+  { visit, params, signal }: HeadCall,
+  name: Name,
+  request: CallRequest<Name>,
+) {
+  return withNodes(visit, params.name, signal, (cluster, reach) =>
+    visit.pool.call(cluster, 0, name, request, reach),
+  );
 }

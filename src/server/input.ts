@@ -16,8 +16,8 @@ import {
 } from "../protocol/submission.ts";
 import { replicaOfRequest } from "../serve/names.ts";
 
-const text = z.string().optional();
-const flag = z.boolean().optional();
+export const text = z.string().optional();
+export const flag = z.boolean().optional();
 const whole = z.int().optional();
 const absolutePath = z.string().refine(isAbsolute, "expected an absolute path");
 const waitFor = z.enum(WAIT_FOR).optional();
@@ -96,7 +96,7 @@ export const configSchema: z.ZodType<ConfigSubmission | undefined> = z
     user: source,
     project: source,
     own: source,
-    trusts_project: z.boolean().optional(),
+    trusts_project: flag,
     file: source,
     assignments: z.array(z.string()).optional(),
     catalog_dir: absolutePath.optional(),

@@ -1,11 +1,10 @@
 // Sums bills by day, month and user. Days and months are UTC's, so that a team has one calendar. Pure.
+
+import { DAY_MS, HOUR_MS } from "../base/times.ts";
 import type { SpendReport, UserSpend } from "../protocol/spending.ts";
 import type { Bill } from "../state/bills.ts";
 import type { User } from "../state/records.ts";
 import { dollars } from "./views.ts";
-
-const HOUR_MS = 3_600_000;
-const DAY_MS = 24 * HOUR_MS;
 
 export const dateOf = (time: number) => new Date(time).toISOString().slice(0, 10);
 

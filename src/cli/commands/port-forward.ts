@@ -1,10 +1,9 @@
+import { HOUR_MS } from "../../base/times.ts";
 import type { ForwardedPort, PortRequest } from "../../client/port-forward.ts";
 import type { Failure } from "../../protocol/failure.ts";
 import { connect } from "../connect.ts";
 import { EXIT, usageError } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
-
-const HOUR_MS = 3_600_000;
 
 export async function portForward(ui: Ui, [cluster = "", ...words]: string[]): Promise<number> {
   if (cluster === "") throw usageError("The name of a cluster cannot be empty.");

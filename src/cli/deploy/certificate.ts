@@ -1,8 +1,8 @@
 // A self-signed certificate, which Node.js can check but not make. The structures are those of RFC 5280.
 import { generateKeyPairSync, randomBytes, sign, X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
+import { DAY_MS } from "../../base/times.ts";
 
-const DAY_MS = 86_400_000;
 const LIFE_DAYS = 3650;
 const RENEWAL_DAYS = 365;
 

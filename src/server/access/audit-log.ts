@@ -1,11 +1,11 @@
 // The record of who did what. A flood of refusals is counted instead of listed, so that it cannot fill the disk.
 import { ignore } from "../../base/async.ts";
 import type { Clock } from "../../base/clock.ts";
+import { DAY_MS } from "../../base/times.ts";
 import type { AccountStore, AuditFilter, AuditRecord } from "../../state/account-store.ts";
 import { log } from "../log.ts";
 
 const DEFAULT_RETENTION_DAYS = 90;
-const DAY_MS = 86_400_000;
 const PRUNE_EVERY_MS = 3_600_000;
 /** Entries with no user are the only ones that a stranger can cause. */
 const MAX_ANONYMOUS_ENTRIES = 50_000;

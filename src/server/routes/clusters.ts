@@ -20,7 +20,7 @@ import { serviceStatus } from "../service-views.ts";
 import type { Services } from "../services.ts";
 import { clusterView, requestView } from "../views.ts";
 import type { Visit } from "../visit.ts";
-import { orphanWarnings } from "./spending.ts";
+import { orphanWarnings } from "./sweep.ts";
 
 const AUTODOWN_CATCH_UP_MS = 5000;
 const statusQuery = z.object({

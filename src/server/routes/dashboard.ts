@@ -1,13 +1,5 @@
-import * as z from "zod";
 import { readDeployment } from "../../protocol/deployment.ts";
-import { checked } from "../input.ts";
-import { attemptViews } from "../job-attempts.ts";
 import { route } from "../route.ts";
-
-const jobId = z
-  .string()
-  .regex(/^\d{1,15}$/, "expected a whole number")
-  .transform(Number);
 
 export const dashboardRoutes = [
   route({
@@ -34,17 +26,5 @@ export const dashboardRoutes = [
     access: "viewer",
     reply: { lines: "Change" },
     handle: ({ visit, outgoing }) => visit.changes.stream(outgoing),
-  }),
-  route({
-    id: "listJobAttempts",
-    method: "GET",
-    path: "/jobs/:id/attempts",
-    summary: "List a managed job's attempts, with where each ran and what ended it",
-    access: "viewer",
-    reply: { json: "JobAttempt[]" },
-    async handle({ visit, params }) {
-      const { job } = await visit.jobs.find({ ids: [checked(jobId, params.id)] });
-      return attemptViews(visit.world, job);
-    },
   }),
 ];

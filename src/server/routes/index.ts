@@ -13,10 +13,10 @@ import { planningRoutes } from "./planning.ts";
 import { requestRoutes } from "./requests.ts";
 import { serviceRoutes } from "./services.ts";
 import { spendRoutes } from "./spend.ts";
-import { spendingRoutes } from "./spending.ts";
 import { sshHostRoutes } from "./ssh-hosts.ts";
 import { tunnelRoutes } from "./ssh-tunnel.ts";
 import { storageRoutes } from "./storage.ts";
+import { sweepRoutes } from "./sweep.ts";
 import { uploadRoutes } from "./uploads.ts";
 import { volumeRoutes } from "./volumes.ts";
 
@@ -38,7 +38,7 @@ export const ROUTES: Route[] = [
   ...requestRoutes,
   ...serviceRoutes,
   ...spendRoutes,
-  ...spendingRoutes,
+  ...sweepRoutes,
   ...storageRoutes,
   ...uploadRoutes,
   ...volumeRoutes,

@@ -2,37 +2,19 @@
 
 import { once } from "node:events";
 import * as z from "zod";
-import type { CallName, CallRequest } from "../../protocol/agent.ts";
 import type { CancelBody } from "../../protocol/api.ts";
 import { failure } from "../../protocol/failure.ts";
 import { assertOwns, isOwn } from "../../state/owners.ts";
-import { withNodes } from "../head-access.ts";
+import { askHead, type HeadCall, withNodes } from "../head-access.ts";
 import { cancelBody, query } from "../input.ts";
 import { assertAdmin, assertOwnsCluster } from "../ownership.ts";
 import { route } from "../route.ts";
-import type { Visit } from "../visit.ts";
 
 const whichLog = { file: query.text, rank: query.count };
 const queueQuery = z.object({ skip_finished: query.flag });
 const jobQuery = z.object({ ...whichLog, tail: query.count });
 const logQuery = z.object({ ...whichLog, offset: query.count, follow: query.flag });
 const hookQuery = z.object({ event: query.text.pipe(z.enum(["stop", "preemption", "down"]).optional()) });
-
-interface HeadCall {
-  visit: Visit;
-  params: { name: string };
-  signal: AbortSignal;
-}
-
-function askHead<Name extends CallName>(
-  { visit, params, signal }: HeadCall,
-  name: Name,
-  request: CallRequest<Name>,
-) {
-  return withNodes(visit, params.name, signal, (cluster, reach) =>
-    visit.pool.call(cluster, 0, name, request, reach),
-  );
-}
 
 function cancelJobs({ visit, params, body, signal }: HeadCall & { body: CancelBody }) {
   const { caller, pool, world } = visit;

@@ -15,6 +15,7 @@ import { statusOf } from "../../state/job-store.ts";
 import { assertOwns, ownerOf } from "../../state/owners.ts";
 import { assertMayRetry } from "../confine.ts";
 import { checked, previewBody, query, requestId, workFields } from "../input.ts";
+import { attemptViews } from "../job-attempts.ts";
 import { withJobStorage } from "../job-buckets.ts";
 import { previewJob, submitJobs } from "../job-submission.ts";
 import { explainJob, taskViews } from "../job-views.ts";
@@ -270,6 +271,18 @@ export const managedJobRoutes = [
         if (!signal.aborted) visit.world.observer.bug(error);
       }
       outgoing.end();
+    },
+  }),
+  route({
+    id: "listJobAttempts",
+    method: "GET",
+    path: "/jobs/:id/attempts",
+    summary: "List a managed job's attempts, with where each ran and what ended it",
+    access: "viewer",
+    reply: { json: "JobAttempt[]" },
+    async handle({ visit, params }) {
+      const { job } = await visit.jobs.find({ ids: [checked(wholeNumber, params.id)] });
+      return attemptViews(visit.world, job);
     },
   }),
 ];

@@ -1,4 +1,4 @@
-import { withNodes } from "../head-access.ts";
+import { askHead } from "../head-access.ts";
 import { route } from "../route.ts";
 
 export const networkRoutes = [
@@ -10,10 +10,8 @@ export const networkRoutes = [
     summary: "Tell a client whether the head's ports are its own",
     access: "viewer",
     reply: { json: "ClusterNetwork" },
-    async handle({ visit, params, signal }) {
-      const report = await withNodes(visit, params.name, signal, (cluster, reach) =>
-        visit.pool.call(cluster, 0, "report", {}, reach),
-      );
+    async handle(call) {
+      const report = await askHead(call, "report", {});
       return { network_id: report.networkId ?? null };
     },
   }),

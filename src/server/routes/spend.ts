@@ -1,11 +1,20 @@
 import * as z from "zod";
+import { DAY_MS } from "../../base/times.ts";
+import { resourcesLabel } from "../../clusters/labels.ts";
+import { pastCluster } from "../../clusters/usage.ts";
+import { hourlyCostOfMachines } from "../../protocol/offer.ts";
+import type { ClusterCost } from "../../protocol/spending.ts";
 import { billsReaching } from "../../state/bills.ts";
+import type { PastCluster } from "../../state/records.ts";
 import { query } from "../input.ts";
+import { isListed, listedOwner } from "../ownership.ts";
 import { route } from "../route.ts";
 import { firstDay, monthStart, spendReport } from "../spend.ts";
+import { acceleratorsOf, dollars } from "../views.ts";
 
 const DEFAULT_DAYS = 30;
 const MAX_DAYS = 366;
+const costQuery = z.object({ days: query.count, all_users: query.flag });
 
 export const spendRoutes = [
   route({
@@ -22,4 +31,53 @@ export const spendRoutes = [
       return spendReport(bills, visit.accounts.list(), now, days);
     },
   }),
+  route({
+    id: "listCosts",
+    method: "GET",
+    path: "/costs",
+    summary: "List what each cluster has cost, present and past",
+    access: "viewer",
+    query: costQuery,
+    reply: { json: "ClusterCost[]" },
+    async handle({ visit, query: { days = DEFAULT_DAYS, all_users: allUsers } }) {
+      const { store, clock } = visit.world;
+      const now = clock.now();
+      const owner = listedOwner(visit.caller, allUsers);
+      const live = (await store.clusters()).flatMap((cluster) => {
+        const soFar = pastCluster(cluster, now);
+        return soFar && isListed(owner, soFar.user) ? [costView(soFar, cluster.status)] : [];
+      });
+      const liveIds = new Set(live.map((cost) => cost.cluster_hash));
+      const gone = (await store.pastClusters(days === 0 ? 0 : now - days * DAY_MS))
+        .filter(({ id, user }) => !liveIds.has(id) && isListed(owner, user))
+        .map((past) => costView(past, "TERMINATED"));
+      const newestFirst = (costs: ClusterCost[]) => costs.sort((a, b) => b.launched_at - a.launched_at);
+      return [...newestFirst(live), ...newestFirst(gone)];
+    },
+  }),
 ];
+
+function costView(
+  { id, name, user, launchedAt, usage, offer, nodes }: PastCluster,
+  status: ClusterCost["status"],
+): ClusterCost {
+  const infra = [offer.cloud, offer.region, offer.zone].filter((part) => part !== null).join("/");
+  return {
+    name,
+    cluster_hash: id,
+    status,
+    user_name: user.name,
+    launched_at: launchedAt / 1000,
+    duration: usage.seconds,
+    num_nodes: nodes,
+    resources: {
+      infra,
+      instance_type: offer.instanceType,
+      accelerators: acceleratorsOf(offer) ?? undefined,
+      use_spot: offer.spot,
+    },
+    resources_str: resourcesLabel(offer, nodes, "short"),
+    hourly_cost: dollars(hourlyCostOfMachines(offer, nodes)),
+    total_cost: dollars(usage.cost),
+  };
+}

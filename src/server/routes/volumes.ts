@@ -6,7 +6,7 @@ import type { VolumeApplied, VolumeApplyBody, VolumeDeleteBody, VolumeInfo } fro
 import type { ClusterRecord } from "../../state/records.ts";
 import { loadVolumeFile } from "../../task/volume-file.ts";
 import { assertMayApplyVolume } from "../confine.ts";
-import { configSchema, query, source } from "../input.ts";
+import { configSchema, flag, query, source, text } from "../input.ts";
 import { route } from "../route.ts";
 import { select } from "../selection.ts";
 import { settingsFor } from "../settings.ts";
@@ -16,8 +16,6 @@ import { noticeAutodowns } from "./clusters.ts";
 
 /** How long a command waits to learn of autodowns, which free volumes. */
 const CATCH_UP_MS = 5000;
-const text = z.string().optional();
-const flag = z.boolean().optional();
 const listQuery = z.object({ names: query.list, all_users: query.flag, refresh: query.flag });
 const applyBody: z.ZodType<VolumeApplyBody> = z.strictObject({
   source,
