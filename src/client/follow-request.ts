@@ -1,6 +1,7 @@
 import { setTimeout } from "node:timers/promises";
 import type { RequestUpdate } from "../protocol/api.ts";
 import type { Connection } from "./connection.ts";
+import { jsonLines } from "./json-lines.ts";
 import { isDropped } from "./link.ts";
 
 /** Keeps a hop that ends every stream at once from being asked without rest. */
@@ -17,8 +18,7 @@ export async function* followRequest(
     try {
       const query = { after, follow };
       const response = await connection.stream({ method: "GET", path, query, signal, waits: follow });
-      for await (const line of linesOf(response.setEncoding("utf8"))) {
-        const update = JSON.parse(line) as RequestUpdate;
+      for await (const update of jsonLines<RequestUpdate>(response)) {
         // The word that a request waits for an earlier one comes again with each new stream.
         const isRepeat =
           "id" in update && update.id === after && update.type === "step" && update.message === lastStep;
@@ -32,14 +32,5 @@ export async function* followRequest(
       if (!isDropped(error)) throw error;
     }
     if (connection.isRemote) await setTimeout(RESUME_PAUSE_MS);
-  }
-}
-
-export async function* linesOf(chunks: AsyncIterable<string>): AsyncGenerator<string> {
-  let rest = "";
-  for await (const chunk of chunks) {
-    const lines = (rest + chunk).split("\n");
-    rest = lines.pop() ?? "";
-    yield* lines;
   }
 }

@@ -14,7 +14,7 @@ import type {
 } from "../protocol/managed-jobs.ts";
 import { type Connection, newRequestId } from "./connection.ts";
 import { followLog, type LogOptions } from "./follow-log.ts";
-import { linesOf } from "./follow-request.ts";
+import { jsonLines } from "./json-lines.ts";
 import { isDropped } from "./link.ts";
 
 /** Jobs that Aloft launches, recovers and cleans up after. */
@@ -49,7 +49,7 @@ export class ManagedJobs {
   async #followUploads(id: string, onProgress: (progress: Progress) => void, signal: AbortSignal) {
     const path = `/api/jobs/submissions/${id}/progress`;
     const response = await this.#connection.stream({ method: "GET", path, signal, endless: true });
-    for await (const line of linesOf(response.setEncoding("utf8"))) onProgress(JSON.parse(line) as Progress);
+    for await (const progress of jsonLines<Progress>(response)) onProgress(progress);
   }
 
   /** A new job from the files and settings of one that did not succeed. */

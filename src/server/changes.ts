@@ -1,6 +1,7 @@
 // Tells open dashboards what has changed. With none open it does nothing, and a burst makes one message.
 import type { ServerResponse } from "node:http";
 import { type Change, HEARTBEAT_SECONDS, type Topic } from "../protocol/dashboard.ts";
+import { JSON_LINES, writeLine } from "./responses.ts";
 
 const GATHER_MS = 250;
 const MAX_LISTED_JOBS = 200;
@@ -20,10 +21,9 @@ export class Changes {
     if (jobId !== undefined && this.#jobs.size <= MAX_LISTED_JOBS) this.#jobs.add(jobId);
   }
 
-  /** One JSON object a line. */
   stream(reader: ServerResponse): void {
     // The second header keeps nginx from holding lines back.
-    reader.writeHead(200, { "content-type": "application/x-ndjson", "x-accel-buffering": "no" });
+    reader.writeHead(200, { ...JSON_LINES, "x-accel-buffering": "no" });
     send(reader, NOTHING);
     this.#readers.add(reader);
     const heartbeat = setInterval(() => send(reader, NOTHING), HEARTBEAT_SECONDS * 1000);
@@ -46,5 +46,5 @@ export class Changes {
 function send(reader: ServerResponse, change: Change): void {
   // One that has fallen behind is cut off, since it reads everything afresh when it comes back.
   if (reader.writableNeedDrain) reader.destroy();
-  else if (!reader.writableEnded) reader.write(`${JSON.stringify(change)}\n`);
+  else if (!reader.writableEnded) writeLine(reader, change);
 }

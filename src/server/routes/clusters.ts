@@ -1,11 +1,9 @@
 import * as z from "zod";
-import { settlesWithin } from "../../base/async.ts";
 import { isManaged } from "../../clusters/managed.ts";
 import { jobOfCluster } from "../../jobs/names.ts";
 import type { RequestBodies, RequestKind, StatusReport } from "../../protocol/api.ts";
 import { replicaOfCluster } from "../../serve/names.ts";
 import { mayChange } from "../../state/owners.ts";
-import type { ClusterRecord } from "../../state/records.ts";
 import { checkClusterName } from "../../task/names.ts";
 import { assertMayEnter } from "../confine.ts";
 import { explain } from "../explain.ts";
@@ -22,7 +20,6 @@ import { clusterView, requestView } from "../views.ts";
 import type { Visit } from "../visit.ts";
 import { orphanWarnings } from "./sweep.ts";
 
-const AUTODOWN_CATCH_UP_MS = 5000;
 const statusQuery = z.object({
   names: query.list,
   all_users: query.flag,
@@ -158,16 +155,6 @@ async function listable({ world, aliases, overview }: Services, names: string[])
     clusters.push({ record, view: await clusterView(world.providers, record) });
   }
   return clusters;
-}
-
-/** An autodown frees what its cluster used, and may not have been seen yet. */
-export async function noticeAutodowns(
-  { world, clusters }: Services,
-  matters: (cluster: ClusterRecord) => boolean,
-): Promise<void> {
-  const all = await world.store.clusters({ managed: false });
-  const mayBeGone = all.filter((cluster) => cluster.autostop?.down && matters(cluster));
-  await settlesWithin(clusters.refresh(mayBeGone.map(({ name }) => name)), AUTODOWN_CATCH_UP_MS);
 }
 
 /** They cost money, and are in neither the list of clusters nor the count of unfinished jobs. */

@@ -21,9 +21,9 @@ import { previewJob, submitJobs } from "../job-submission.ts";
 import { explainJob, taskViews } from "../job-views.ts";
 import { shutdownOf } from "../orders.ts";
 import { assertAdmin, listedOwner } from "../ownership.ts";
+import { streamProgress } from "../request-streams.ts";
 import { route } from "../route.ts";
 import type { Visit } from "../visit.ts";
-import { streamProgress } from "./requests.ts";
 
 const LONG_POLL_MS = 20_000;
 const wholeNumber = z

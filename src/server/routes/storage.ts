@@ -6,11 +6,11 @@ import { summarize } from "../../protocol/failure.ts";
 import type { BucketRecord } from "../../state/records.ts";
 import type { Users } from "../../state/users.ts";
 import { bucketUrl } from "../../storage/storage.ts";
+import { noticeAutodowns } from "../autodowns.ts";
 import { flag, query } from "../input.ts";
 import { route } from "../route.ts";
 import { select } from "../selection.ts";
 import type { Services } from "../services.ts";
-import { noticeAutodowns } from "./clusters.ts";
 
 const listQuery = z.object({ names: query.list, all_users: query.flag });
 const deleteBody: z.ZodType<StorageDeleteBody> = z.strictObject({

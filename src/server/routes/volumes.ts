@@ -5,6 +5,7 @@ import { AloftError } from "../../protocol/failure.ts";
 import type { VolumeApplied, VolumeApplyBody, VolumeDeleteBody, VolumeInfo } from "../../protocol/volumes.ts";
 import type { ClusterRecord } from "../../state/records.ts";
 import { loadVolumeFile } from "../../task/volume-file.ts";
+import { noticeAutodowns } from "../autodowns.ts";
 import { assertMayApplyVolume } from "../confine.ts";
 import { configSchema, flag, query, source, text } from "../input.ts";
 import { route } from "../route.ts";
@@ -12,7 +13,6 @@ import { select } from "../selection.ts";
 import { settingsFor } from "../settings.ts";
 import type { Visit } from "../visit.ts";
 import { type Listed, listVolumes, volumeViews } from "../volume-views.ts";
-import { noticeAutodowns } from "./clusters.ts";
 
 /** How long a command waits to learn of autodowns, which free volumes. */
 const CATCH_UP_MS = 5000;
