@@ -1,4 +1,6 @@
 // Requests from the server to the outside, which on many a company's network must go through a proxy.
+import { isLoopback } from "./hosts.ts";
+
 const PROXY_VARIABLES = ["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"];
 
 export interface Outgoing {
@@ -7,12 +9,6 @@ export interface Outgoing {
   body?: string;
   redirect?: "manual";
   signal: AbortSignal;
-}
-
-export const bareHost = (url: URL) => url.hostname.replace(/^\[|\]$/g, "");
-
-export function isLoopback(url: URL): boolean {
-  return /^(localhost|127(\.\d+){3}|::1)$/.test(bareHost(url));
 }
 
 /** `fetch` ignores the proxy variables. Not for the agent, which is one file and so lacks proxied-fetch.ts. */

@@ -1,3 +1,5 @@
+export const MAX_PORT = 65_535;
+
 /** The ports of ranges such as `80` and `8000-8010`, with at most `limit` of each range. */
 export function expandPorts(ranges: string[], limit = Infinity): number[] {
   const ports = ranges.flatMap((range) => {

@@ -1,5 +1,5 @@
 import { BlockList, isIP } from "node:net";
-import { bareHost, isLoopback } from "./outbound.ts";
+import { bareHost, isLoopback } from "./hosts.ts";
 
 /** What HTTPS_PROXY or HTTP_PROXY says for this server, unless it is on loopback or NO_PROXY lists it. */
 export function proxyVariableFor(server: URL, env = process.env): string | undefined {

@@ -2,11 +2,10 @@ import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { ignore } from "../base/async.ts";
 import { networkIdentity } from "../base/network-identity.ts";
+import { MAX_PORT } from "../base/ports.ts";
 import { splice } from "../base/splice.ts";
 import { type Failure, failure, isFailure, toFailure } from "../protocol/failure.ts";
 import { type LoopbackListener, listenOnLoopback } from "./loopback-listener.ts";
-
-const MAX_PORT = 65_535;
 
 export interface PortRequest {
   remote: number;

@@ -4,6 +4,8 @@ import { readJsonIfExists, writeAtomically } from "../base/files.ts";
 import { homeLayout } from "../base/home.ts";
 import type { Failure } from "./failure.ts";
 
+export const DEFAULT_PORT = 46590;
+
 /** Makes a server that cannot listen end, where it would otherwise go on with its socket and keep trying. */
 export const MUST_LISTEN = "--must-listen";
 /** Something other than the CLI looks after this server, such as systemd. */

@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { errorMessage } from "../base/errors.ts";
+import { isLoopbackHost } from "../base/hosts.ts";
 import { admitFiles, loadSubmission, refuseUnbuilt, type Submitter } from "../clusters/admit.ts";
 import { failure } from "../protocol/failure.ts";
 import type { TaskSubmission } from "../protocol/submission.ts";
@@ -66,7 +67,7 @@ export async function admitService(
 const invalid = (message: string, next: string) => failure("invalid_request", message, { next });
 
 function exposureWarnings({ listen: { host }, tokenSecret, tls }: Service): string[] {
-  if (host.startsWith("127.") || host === "::1") return [];
+  if (isLoopbackHost(host)) return [];
   if (!tokenSecret)
     return [
       `Anyone who can reach ${host} can use this service. \`load_balancer.token_secret\` asks for a token.`,

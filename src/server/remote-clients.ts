@@ -1,5 +1,5 @@
 import type { HttpBindings } from "@hono/node-server";
-import { bareHost } from "../base/outbound.ts";
+import { bareHost } from "../base/hosts.ts";
 import { API_VERSION, API_VERSION_HEADER } from "../protocol/api.ts";
 import { failure } from "../protocol/failure.ts";
 import type { Visit } from "./visit.ts";

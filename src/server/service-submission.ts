@@ -1,5 +1,5 @@
 // From the body of `serve up` or `serve update` to a plan, or to a stored version.
-import { isLoopback } from "../base/outbound.ts";
+import { isLoopback, isLoopbackHost } from "../base/hosts.ts";
 import { inMarket } from "../clusters/managed.ts";
 import { BucketPlanner } from "../clusters/task-buckets.ts";
 import { bindVolumes } from "../clusters/task-volumes.ts";
@@ -84,7 +84,7 @@ const ONLY_ON_THE_SERVER =
   "The endpoint is on the server's loopback, out of your reach. Set `load_balancer.host` to one of its `allowed_service_hosts`, and a `token_secret`.";
 
 function isElsewhere({ reachedAs }: Visit): boolean {
-  return reachedAs !== undefined && !/^(localhost|127\.[\d.]+|::1)$/.test(reachedAs);
+  return reachedAs !== undefined && !isLoopbackHost(reachedAs);
 }
 
 /** Gives the warnings. */

@@ -2,7 +2,7 @@
 import { Agent as PlainAgent } from "node:http";
 import { Agent as SecureAgent } from "node:https";
 import { HttpsProxyAgent } from "https-proxy-agent";
-import { isLoopback } from "../base/outbound.ts";
+import { isLoopback } from "../base/hosts.ts";
 import { failure } from "../protocol/failure.ts";
 
 export function httpUrl(typed: string, origin: string): URL {

@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { errorMessage } from "../../base/errors.ts";
 import { aloftHome, homeLayout } from "../../base/home.ts";
-import { isLoopback } from "../../base/outbound.ts";
+import { isLoopback } from "../../base/hosts.ts";
 import { plural } from "../../base/words.ts";
 import { stopLocalServer } from "../../client/local-server.ts";
 import {

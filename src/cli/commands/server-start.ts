@@ -1,6 +1,7 @@
 // api start and api stop. They are about this home's own server, wherever other commands are sent.
 import { statSync } from "node:fs";
 import { aloftHome, homeLayout } from "../../base/home.ts";
+import { MAX_PORT } from "../../base/ports.ts";
 import { stopLocalServer } from "../../client/local-server.ts";
 import { findLogin } from "../../client/login.ts";
 import { serverFile } from "../../client/own-server.ts";
@@ -79,7 +80,7 @@ function teamEndpoint(): string | undefined {
 
 function wantedBy({ deploy, host, port }: Wanted): Wanted | undefined {
   if (host === "") throw failure("invalid_request", "--host takes an address, such as 127.0.0.1.");
-  if (port !== undefined && port > 65_535) throw failure("invalid_request", "--port takes at most 65535.");
+  if (port !== undefined && port > MAX_PORT) throw failure("invalid_request", "--port takes at most 65535.");
   return deploy || host !== undefined || port !== undefined ? { deploy, host, port } : undefined;
 }
 

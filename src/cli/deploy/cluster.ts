@@ -4,13 +4,13 @@ import { SERVER_LABEL } from "../../base/hosted-server.ts";
 import type { Client } from "../../client/client.ts";
 import { collectConfig } from "../../config/collect.ts";
 import type { Cluster, LaunchPreview } from "../../protocol/api.ts";
+import { DEFAULT_PORT } from "../../protocol/deployment.ts";
 import { AloftError, failure } from "../../protocol/failure.ts";
 import { checkClusterName } from "../../task/names.ts";
 import { detachable, failureOf, followRequest } from "../attach.ts";
 import { usageError } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
 
-export const DEFAULT_PORT = 46590;
 const CLOUD_MACHINE = { cpus: "2+", memory: "4+", disk_size: 100 };
 
 /** Places where the server's state would not last, or that are this machine. */

@@ -3,6 +3,7 @@ import { isIP } from "node:net";
 import { join } from "node:path";
 import { writeAtomically } from "../../base/files.ts";
 import { aloftHome } from "../../base/home.ts";
+import { MAX_PORT } from "../../base/ports.ts";
 import { type Login, savedLogin } from "../../client/login.ts";
 import type { CheckReport, Cluster, LaunchPreview } from "../../protocol/api.ts";
 import { AloftError, toFailure } from "../../protocol/failure.ts";
@@ -92,7 +93,7 @@ function checkFlags({ address, port }: DeployFlags, variables: string[]): void {
   if (address !== undefined && !isIP(address) && !/^[a-z\d]([a-z\d.-]{0,251}[a-z\d])?$/i.test(address)) {
     throw usageError("--address takes a host name or an IP address, with no scheme and no port.");
   }
-  if (port !== undefined && port > 65_535) throw usageError("--port takes at most 65535.");
+  if (port !== undefined && port > MAX_PORT) throw usageError("--port takes at most 65535.");
   const reserved = variables.find((name) => RESERVED.includes(name));
   if (reserved) throw usageError(`The server's ${reserved} cannot be set.`);
 }

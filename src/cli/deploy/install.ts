@@ -7,9 +7,9 @@ import { homeLayout } from "../../base/home.ts";
 import { hostedLayout } from "../../base/hosted-server.ts";
 import { hostAndPort } from "../../base/ports.ts";
 import { quote, quoteAll } from "../../base/shell.ts";
+import { DEFAULT_PORT } from "../../protocol/deployment.ts";
 import { failure } from "../../protocol/failure.ts";
 import { makeCertificate, stillServes } from "./certificate.ts";
-import { DEFAULT_PORT } from "./cluster.ts";
 import { type NodeShell, ON_NODE } from "./node-shell.ts";
 import type { Packager } from "./package.ts";
 

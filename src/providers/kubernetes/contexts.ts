@@ -2,7 +2,7 @@
 
 import { createHash } from "node:crypto";
 import * as z from "zod";
-import { isLoopback } from "../../base/outbound.ts";
+import { isLoopback } from "../../base/hosts.ts";
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { Volume } from "../../task/types.ts";

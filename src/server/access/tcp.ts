@@ -1,17 +1,24 @@
 // The server's ports: the deployed one, and one on loopback for a laptop's dashboard.
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type Server, type ServerOptions } from "node:http";
-import { type AddressInfo, isIPv6 } from "node:net";
+import { type AddressInfo } from "node:net";
 import { hostname } from "node:os";
 import { errorCode, errorMessage } from "../../base/errors.ts";
+import { isLoopbackHost } from "../../base/hosts.ts";
+import { hostAndPort } from "../../base/ports.ts";
 import type { ServerSettings } from "../../config/server-settings.ts";
-import { type Deployment, MUST_LISTEN, readDeployment, writeDeployment } from "../../protocol/deployment.ts";
+import {
+  DEFAULT_PORT,
+  type Deployment,
+  MUST_LISTEN,
+  readDeployment,
+  writeDeployment,
+} from "../../protocol/deployment.ts";
 import { failure, summarize, toFailure } from "../../protocol/failure.ts";
 import { log } from "../log.ts";
 import type { Arrival } from "./arrival.ts";
 import { clientAddressBehind } from "./proxies.ts";
 
-const DEFAULT_PORT = 46590;
 const RETRY_MS = 2000;
 const MAX_CONNECTIONS = 10_000;
 
@@ -96,8 +103,8 @@ export class TcpListeners {
     const { address, port } = await this.#listen(server, host, wantedPort, proxies);
 
     const name = ["0.0.0.0", "::"].includes(address) ? hostname() : host;
-    const ownUrl = `${tls ? "https" : "http"}://${isIPv6(name) ? `[${name}]` : name}:${port}`;
-    const isExposed = !tls && !/^(127\.|::1$)/.test(address);
+    const ownUrl = `${tls ? "https" : "http"}://${hostAndPort(name, port)}`;
+    const isExposed = !tls && !isLoopbackHost(address);
     const warnings = isExposed ? [plainHttpWarning(host, port)] : [];
     return { host, port, url: publicUrl?.replace(/\/+$/, "") ?? ownUrl, at: Date.now(), warnings };
   }

@@ -2,6 +2,7 @@
 import type { Duplex } from "node:stream";
 import { finished, pipeline } from "node:stream/promises";
 import { ignore } from "../../base/async.ts";
+import { MAX_PORT } from "../../base/ports.ts";
 import { splice } from "../../base/splice.ts";
 import { PORT_CONNECTED } from "../../protocol/agent.ts";
 import { failure } from "../../protocol/failure.ts";
@@ -11,8 +12,6 @@ import { withNodes } from "../head-access.ts";
 import { assertOwnsCluster } from "../ownership.ts";
 import { type Call, route } from "../route.ts";
 import { acceptTunnel, assertUpgrade } from "../tunnels.ts";
-
-const MAX_PORT = 65_535;
 
 type NodeCall = Call<"/:name/:node", unknown, unknown>;
 
