@@ -43,12 +43,17 @@ function aborted(next?: string): AloftError {
   return failure("cancelled", "Aborted. Nothing was changed.", { code: "aborted", next });
 }
 
-/** Reads a line without showing it. Where the input is no terminal, nothing is asked. */
-export async function askSecret(ui: Ui, question: string, nextIfNoInput: string): Promise<string> {
+/** Reads a line without showing it. Where the input is no terminal, nothing is asked. No answer gives "". */
+export async function readSecret(ui: Ui, question: string): Promise<string> {
   const { isatty } = await import("node:tty");
   const answer = isatty(0) ? await readUnseen(ui, question) : await readLine();
-  if (!answer?.trim()) throw aborted(nextIfNoInput);
-  return answer.trim();
+  return answer?.trim() ?? "";
+}
+
+export async function askSecret(ui: Ui, question: string, nextIfNoInput: string): Promise<string> {
+  const answer = await readSecret(ui, question);
+  if (!answer) throw aborted(nextIfNoInput);
+  return answer;
 }
 
 async function readUnseen(ui: Ui, question: string): Promise<string | undefined> {

@@ -4,7 +4,7 @@ import { failureNote, type Note } from "../clusters/turn.ts";
 import { type Failure, summarize } from "../protocol/failure.ts";
 import { isFinal, type ManagedJobStatus } from "../protocol/managed-jobs.ts";
 import type { JobRecord, Leftover, TaskRecord } from "../state/job-records.ts";
-import { redactorFor } from "../task/redact.ts";
+import { redactedFailure } from "../task/redact.ts";
 import { costOf, liveWorkSeconds, usedBy } from "./accounts.ts";
 import { giveBack } from "./berths.ts";
 import { addToHistory } from "./history.ts";
@@ -12,8 +12,6 @@ import { type JobTurn, noContact } from "./job-turn.ts";
 import { noteSpotLoss } from "./pace.ts";
 import type { Verdict } from "./verdicts.ts";
 
-/** Shorter secrets would be found in every other word. */
-const MIN_SECRET_LENGTH = 4;
 const DEFAULT_KEEP_UNSENT_SECONDS = 1800;
 const MAX_UNSEEN_MS = 30_000;
 
@@ -39,7 +37,8 @@ export async function endTask(
   const endedAt = circumstances.ranUntil ?? turn.now();
   const keepSeconds = circumstances.areMachinesLost ? 0 : secondsToKeep(turn, cause);
   const keepUntil = keepSeconds ? endedAt + keepSeconds * 1000 : null;
-  const failure = cause && redacted(turn, keepUntil ? withRescue(turn, cause, keepSeconds) : cause);
+  const failure =
+    cause && redactedFailure(turn.work.task, keepUntil ? withRescue(turn, cause, keepSeconds) : cause);
   const subject = turn.job.tasks.length > 1 ? `Task ${turn.task.name}` : "The job";
   const kept = keepUntil ? ` Its machines are kept for ${duration(keepSeconds)}.` : "";
   const note: Note = failure
@@ -81,7 +80,7 @@ async function startOver(
   circumstances: Circumstances,
 ): Promise<void> {
   const { leaving } = turn.attempt.sent;
-  const cause = redacted(turn, raw);
+  const cause = redactedFailure(turn.work.task, raw);
   const { errorRestarts } = turn.task.counts;
   const allowed = turn.work.task.jobRecovery?.maxRestartsOnErrors;
   const headings = {
@@ -142,10 +141,4 @@ export function dropStandby(turn: JobTurn, task: TaskRecord, job: JobRecord): vo
   task.used.cost += costOf(task.standby, turn.now());
   giveBack(turn, job, task.standby);
   task.standby = null;
-}
-
-/** A failure may quote the job's output. */
-function redacted(turn: JobTurn, failure: Failure): Failure {
-  const redact = redactorFor(turn.work.task, MIN_SECRET_LENGTH);
-  return failure.detail ? { ...failure, detail: redact(failure.detail) } : failure;
 }

@@ -7,7 +7,7 @@ import type { Note } from "../clusters/turn.ts";
 import { type Failure, summarize } from "../protocol/failure.ts";
 import type { ReplicaStatus } from "../protocol/services.ts";
 import type { Replica, ServiceRecord, ServiceVersion, VersionSpec } from "../state/service-records.ts";
-import { redactorFor } from "../task/redact.ts";
+import { redactedFailure, redactedOutput } from "../task/redact.ts";
 import { autoscale, capacityOf, scaleDueAt, withinBounds } from "./autoscaler.ts";
 import { clusterNameOf } from "./names.ts";
 import { planReplicas } from "./plan.ts";
@@ -44,8 +44,6 @@ const REQUEST_WINDOW_SECONDS = 60;
 /** Two readings of one moment differ by the time that the reports were under way. */
 const SAME_MOMENT_MS = 2000;
 const FIRST_PROBE_MS = 60_000;
-/** Shorter secrets would be found in every other word. */
-const MIN_SECRET_LENGTH = 4;
 
 export function enter({ now }: Draft, replica: Replica, stage: Replica["stage"]): void {
   replica.stage = stage;
@@ -87,7 +85,7 @@ function runsTheSame(old: VersionSpec, next: VersionSpec): boolean {
 export function endReplica(draft: Draft, replica: Replica, status: ReplicaStatus, raw: Failure): void {
   const { service, now, notes } = draft;
   const version = versionOf(service, replica.version);
-  const cause = redacted(version, raw);
+  const cause = redactedFailure(version.task, raw);
   const isLost = status === "PREEMPTED";
   replica.ending = { status, cause };
   retire(draft, replica);
@@ -102,11 +100,6 @@ export function endReplica(draft: Draft, replica: Replica, status: ReplicaStatus
   if (isLost && offer?.spot) service.preemptions = withPreemption(service.preemptions, offer, now);
   else if (hasEndedEarly && cause.code !== "preempted") backOff(version, now);
   if (!isLost) blame(draft, version, replica, cause);
-}
-
-function redacted({ task }: ServiceVersion, cause: Failure): Failure {
-  const redact = redactorFor(task, MIN_SECRET_LENGTH);
-  return cause.detail ? { ...cause, detail: redact(cause.detail) } : cause;
 }
 
 /** A clock that has been set back must not stretch a wait by as much. */
@@ -151,8 +144,8 @@ export function noteHealth(draft: Draft, report: Report, heardAt: number): void 
     const backend = report.backends.find(({ id }) => id === replica.id);
     if (!backend?.health) continue;
     const { isReady, forMs } = backend.health;
-    const hide = redactorFor(versionOf(service, replica.version).task, MIN_SECRET_LENGTH);
-    const reason = backend.health.reason && hide(backend.health.reason);
+    const { task } = versionOf(service, replica.version);
+    const reason = backend.health.reason && redactedOutput(task, backend.health.reason);
     const before = replica.health;
     const since = heardAt - forMs;
     const isAsBefore = before?.isReady === isReady && Math.abs(since - before.since) < SAME_MOMENT_MS;

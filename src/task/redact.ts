@@ -1,7 +1,10 @@
 import { posix } from "node:path";
+import { type Failure } from "../protocol/failure.ts";
 import type { Task } from "./types.ts";
 
 export const REDACTED = "<redacted>";
+/** In a job's output, shorter secrets would be found in every other word. */
+const MIN_LENGTH_IN_OUTPUT = 4;
 
 /** Gives a function that hides the task's secrets, of `minLength` or more, wherever they appear in a text. */
 export function redactorFor({ secrets }: Pick<Task, "secrets">, minLength = 1): (text: string) => string {
@@ -14,6 +17,15 @@ export function redactorFor({ secrets }: Pick<Task, "secrets">, minLength = 1): 
   // A task holds no NUL, so it can mark a place without matching a later secret.
   return (text) =>
     longestFirst.reduce((rest, secret) => rest.replaceAll(secret, "\0"), text).replaceAll("\0", REDACTED);
+}
+
+export function redactedOutput(task: Pick<Task, "secrets">, output: string): string {
+  return redactorFor(task, MIN_LENGTH_IN_OUTPUT)(output);
+}
+
+/** A failure may quote the job's output. */
+export function redactedFailure(task: Pick<Task, "secrets">, failure: Failure): Failure {
+  return failure.detail ? { ...failure, detail: redactedOutput(task, failure.detail) } : failure;
 }
 
 function asInPath(value: string): string[] {

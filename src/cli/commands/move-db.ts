@@ -1,7 +1,6 @@
 // api move-db. The server's program does the work. The URL holds a password, so it is in no command line.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { ignore } from "../../base/async.ts";
 import { aloftHome } from "../../base/home.ts";
@@ -10,13 +9,14 @@ import { AloftError, type Failure, failure } from "../../protocol/failure.ts";
 import { type DatabaseMove, MOVE_DATABASE, NO_DATABASE_URL } from "../../protocol/replicas.ts";
 import { EXIT } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
+import { readSecret } from "../prompt.ts";
 
 type Outcome = { move: DatabaseMove } | { failure: Failure };
 
 export async function moveDatabase(ui: Ui): Promise<number> {
   let outcome = await runMove("");
   if ("failure" in outcome && outcome.failure.code === NO_DATABASE_URL)
-    outcome = await runMove(await readUrl(ui));
+    outcome = await runMove(await readSecret(ui, "The database's URL (it is not shown):"));
   if ("failure" in outcome) throw new AloftError(outcome.failure);
   const { move } = outcome;
   const rows = Object.values(move.rows).reduce((sum, count) => sum + count, 0);
@@ -40,18 +40,4 @@ async function runMove(url: string): Promise<Outcome> {
   throw failure("system", `The move was cut short (${signal ?? `exit code ${code}`}).`, {
     next: "Nothing has been lost. Run it again.",
   });
-}
-
-/** At a terminal, what is typed is not shown. */
-async function readUrl(ui: Ui): Promise<string> {
-  const terminal = process.stdin.isTTY === true;
-  const lines = createInterface({ input: process.stdin, terminal });
-  if (terminal) await ui.stderr.write("The database's URL (it is not shown): ");
-  try {
-    for await (const line of lines) return line;
-    return "";
-  } finally {
-    lines.close();
-    if (terminal) ui.say("");
-  }
 }
