@@ -1,5 +1,6 @@
 // One failure that tells why a launch found no place, grouped by cause. Pure.
 import { NO_CONTAINER } from "../agent/container/order.ts";
+import { groupBy } from "../base/group-by.ts";
 import { canClearByWaiting, isBlockedBy } from "../planner/blocks.ts";
 import { type Failure, type FailureClass, summarize } from "../protocol/failure.ts";
 import type { Providers } from "../providers/registry.ts";
@@ -95,12 +96,6 @@ export function cleanupFailure(
     detail: earlier ? `${halted}\nEarlier attempts:\n${earlier}` : halted,
     next: cause.next,
   };
-}
-
-function groupBy<T>(items: T[], keyOf: (item: T) => string): Map<string, T[]> {
-  const groups = new Map<string, T[]>();
-  for (const item of items) groups.set(keyOf(item), [...(groups.get(keyOf(item)) ?? []), item]);
-  return groups;
 }
 
 function shorten(items: string[], limit: number): string[] {

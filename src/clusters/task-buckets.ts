@@ -34,7 +34,7 @@ interface Place {
   region: string | null;
 }
 
-export function namesBuckets({ storageMounts, fileMounts }: Task): boolean {
+function namesBuckets({ storageMounts, fileMounts }: Task): boolean {
   return storageMounts.length > 0 || fileMounts.some(({ kind }) => kind === "url");
 }
 

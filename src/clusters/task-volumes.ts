@@ -64,7 +64,7 @@ export function whyOutOfReach(
   };
 }
 
-export function isSameMount(first: VolumeMount, second: VolumeMount): boolean {
+function isSameMount(first: VolumeMount, second: VolumeMount): boolean {
   const asWritten = (mount: VolumeMount) => ({ ...mount, volume: null });
   return isDeepStrictEqual(asWritten(first), asWritten(second));
 }

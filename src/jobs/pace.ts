@@ -8,7 +8,7 @@ import type { Deadline } from "../task/types.ts";
 import { workLeftSeconds } from "./accounts.ts";
 import { chooseMarket, NO_HISTORY, observe, type Situation, type SpotHistory } from "./spot-policy.ts";
 
-export const DEFAULT_CHANGEOVER_SECONDS = 720;
+const DEFAULT_CHANGEOVER_SECONDS = 720;
 export const NEVER = Number.MAX_SAFE_INTEGER;
 const MAX_INTERVAL_SECONDS = 60;
 /** For when a price could not be looked up. */

@@ -5,7 +5,7 @@ import * as z from "zod";
 const identity = z.object({ kind: z.literal("identity"), clientId: z.string().optional() });
 
 /** Where a store is, and how to log in to it. It holds secrets. */
-export const storeAccessSchema = z.discriminatedUnion("api", [
+const storeAccessSchema = z.discriminatedUnion("api", [
   z.object({
     api: z.literal("s3"),
     /** Null: AWS itself. */

@@ -233,7 +233,7 @@ function evict(draft: Draft, id: number, purge: boolean): void {
   retire(draft, replica);
 }
 
-export function noSuchReplica(name: string, id: number): AloftError {
+function noSuchReplica(name: string, id: number): AloftError {
   return failure("not_found", `Service ${name} has no replica ${id}.`, {
     code: "replica_not_found",
     next: `\`aloft serve status ${name}\` lists its replicas.`,

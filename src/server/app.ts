@@ -46,7 +46,7 @@ const MAKES_WAY = !process.argv.includes(IN_FOREGROUND) && !process.env.ALOFT_RE
 
 const buildSchema = z.object({ version: z.string(), id: z.string(), builtAt: z.number() });
 
-export function httpStatusOf(refusal: Failure): ContentfulStatusCode {
+function httpStatusOf(refusal: Failure): ContentfulStatusCode {
   // Whatever else went wrong did so between the server and a provider or a node.
   return STATUSES_BY_CODE[refusal.code ?? ""] ?? HTTP_STATUSES[refusal.class] ?? 502;
 }

@@ -9,7 +9,7 @@ export interface Actor {
   role: Role;
 }
 
-export const HOME_OWNER = "";
+const HOME_OWNER = "";
 
 export const isTeamId = (id: string) => /^u-[0-9a-f]{8}$/.test(id);
 

@@ -1,3 +1,4 @@
+import { groupBy } from "../../base/group-by.ts";
 import type { GpuRow } from "../../protocol/planning.ts";
 import { markedIfPriceOnly, PRICE_ONLY_NOTE } from "./plan.ts";
 import { table } from "./table.ts";
@@ -101,9 +102,4 @@ function priceTable(rows: GpuRow[]): Line[] {
     ["HOURLY_SPOT_PRICE", (row) => price(row.spot_price)],
     ["REGION", (row) => row.region],
   ]);
-}
-
-function groupBy(rows: GpuRow[], keyOf: (row: GpuRow) => string): Map<string, GpuRow[]> {
-  const keys = distinct(rows.map(keyOf));
-  return new Map(keys.map((key) => [key, rows.filter((row) => keyOf(row) === key)]));
 }

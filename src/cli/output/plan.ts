@@ -1,7 +1,7 @@
 import { plural } from "../../base/words.ts";
 import type { LaunchPreview, PlanRow } from "../../protocol/api.ts";
 import type { PlanReport } from "../../protocol/planning.ts";
-import { accelerators } from "./format.ts";
+import { accelerators, money } from "./format.ts";
 import { type Column, table } from "./table.ts";
 import { green, type Line } from "./text.ts";
 
@@ -13,7 +13,6 @@ export function markedIfPriceOnly(label: string, { launchable }: { launchable: b
   return launchable ? label : `${label}*`;
 }
 
-const dollars = (amount: number) => `$${amount.toFixed(2)}`;
 const rounded = (amount: number | null) => (amount === null ? null : Number(amount.toFixed(1)));
 const footnote = (rows: PlanRow[]) => (rows.every((row) => row.launchable) ? [] : [PRICE_ONLY_NOTE]);
 
@@ -45,7 +44,7 @@ export function planLines({
 export function planReportLines({ kind, tasks, total_cost, notes }: Omit<PlanReport, "warnings">): Line[] {
   const [only] = tasks;
   if (kind === "task" && only) {
-    const egress = only.egress_cost > 0 ? ` Egress of its inputs adds ${dollars(only.egress_cost)}.` : "";
+    const egress = only.egress_cost > 0 ? ` Egress of its inputs adds ${money(only.egress_cost)}.` : "";
     return [...planLines({ ...only, notes }), `Cost: ${priceRange(only.candidates) ?? "free"}.${egress}`];
   }
   const rows = tasks.map((task, index) => ({ ...task, ...task.choice, name: task.name ?? index + 1 }));
@@ -59,7 +58,7 @@ export function planReportLines({ kind, tasks, total_cost, notes }: Omit<PlanRep
     ...footnote(rows),
     ...notes,
     "",
-    `Cost: ${dollars(total_cost)}, if each task runs for an hour.`,
+    `Cost: ${money(total_cost)}, if each task runs for an hour.`,
   ];
 }
 
@@ -68,8 +67,8 @@ export function priceRange(candidates: PlanRow[]): string | undefined {
   const first = candidates[0]?.hourly_cost ?? 0;
   const highest = candidates.reduce((most, row) => Math.max(most, row.hourly_cost), 0);
   if (highest === 0) return undefined;
-  const fallback = dollars(highest) === dollars(first) ? "" : `, or up to ${dollars(highest)} after failover`;
-  return `${dollars(first)} an hour${fallback}`;
+  const fallback = money(highest) === money(first) ? "" : `, or up to ${money(highest)} after failover`;
+  return `${money(first)} an hour${fallback}`;
 }
 
 /** Each cloud's best comes before any cloud's second, so that one cloud's many types do not hide the rest. */

@@ -1,9 +1,9 @@
 import type { StorageInfo } from "../../protocol/buckets.ts";
-import { ago, showsUsers, someOf, statusSpan } from "./format.ts";
+import { ago, showsUsers, statusSpan } from "./format.ts";
 import { table } from "./table.ts";
 import { type Line, truncate } from "./text.ts";
+import { usedBy } from "./used-by.ts";
 
-const SHOWN_USERS = 3;
 const COMMAND_WIDTH = 35;
 
 export function storageLines(
@@ -11,11 +11,6 @@ export function storageLines(
   { verbose = false, allUsers = false }: { verbose?: boolean; allUsers?: boolean },
 ): Line[] {
   if (storage.length === 0) return ["No existing storage."];
-  const usersOf = (one: StorageInfo) => [
-    ...one.usedby_clusters,
-    ...one.usedby_jobs.map((id) => `job ${id}`),
-    ...one.usedby_services.map((name) => `service ${name}`),
-  ];
   const yesOrNo = (fact: boolean | null) => (fact === null ? null : fact ? "True" : "False");
   return table(storage, [
     ["NAME", (one) => one.name],
@@ -24,7 +19,7 @@ export function storageLines(
     ["STORE", (one) => one.store],
     ["COMMAND", ({ last_use: command }) => (verbose ? command : command && truncate(command, COMMAND_WIDTH))],
     ["STATUS", (one) => statusSpan(one.status)],
-    ["USED_BY", (one) => someOf(usersOf(one), verbose ? Infinity : SHOWN_USERS)],
+    ["USED_BY", (one) => usedBy(one, verbose)],
     ["LOCATION", (one) => one.path ?? one.url, verbose],
     ["PERSISTENT", (one) => yesOrNo(one.persistent), verbose],
     ["CREATED_BY_ALOFT", (one) => yesOrNo(one.created_by_aloft), verbose],

@@ -1,10 +1,9 @@
 import { duration } from "../../base/times.ts";
 import type { VolumeInfo } from "../../protocol/volumes.ts";
-import { ago, nowSeconds, someOf, statusSpan } from "./format.ts";
+import { ago, nowSeconds, statusSpan } from "./format.ts";
 import { table } from "./table.ts";
 import { bold, type Line } from "./text.ts";
-
-const SHOWN_USERS = 3;
+import { usedBy } from "./used-by.ts";
 
 /** One table for each type. */
 export function volumeLines(volumes: VolumeInfo[], verbose: boolean): Line[] {
@@ -30,7 +29,7 @@ function tableOf(volumes: VolumeInfo[], verbose: boolean): Line[] {
     ["AGE", (volume) => duration(Math.max(0, nowSeconds() - volume.launched_at))],
     ["STATUS", (volume) => statusSpan(volume.status)],
     ["LAST_USE", (volume) => ago(volume.last_attached_at)],
-    ["USED_BY", (volume) => someOf(usersOf(volume), verbose ? Infinity : SHOWN_USERS)],
+    ["USED_BY", (volume) => usedBy(volume, verbose)],
     ["IS_EPHEMERAL", (volume) => (volume.is_ephemeral ? "True" : "False"), !hasPaths],
     ["HOST_PATH", setting("host_path"), hasPaths],
     ["NAME_ON_CLOUD", (volume) => volume.name_on_cloud, showsClaims],
@@ -38,13 +37,4 @@ function tableOf(volumes: VolumeInfo[], verbose: boolean): Line[] {
     ["ACCESS_MODE", setting("access_mode"), showsClaims],
     ["MESSAGE", (volume) => volume.error_message, showsClaims || volumes.some(({ failure }) => failure)],
   ]);
-}
-
-function usersOf(volume: VolumeInfo): string[] {
-  const own = [
-    ...volume.usedby_clusters,
-    ...volume.usedby_jobs.map((id) => `job ${id}`),
-    ...volume.usedby_services.map((name) => `service ${name}`),
-  ];
-  return own.length > 0 ? own : volume.usedby_pods;
 }
