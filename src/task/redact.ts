@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { type Failure } from "../protocol/failure.ts";
+import type { Failure } from "../protocol/failure.ts";
 import type { Task } from "./types.ts";
 
 export const REDACTED = "<redacted>";

@@ -1,7 +1,7 @@
 // The server's ports: the deployed one, and one on loopback for a laptop's dashboard.
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type Server, type ServerOptions } from "node:http";
-import { type AddressInfo } from "node:net";
+import type { AddressInfo } from "node:net";
 import { hostname } from "node:os";
 import { errorCode, errorMessage } from "../../base/errors.ts";
 import { isLoopbackHost } from "../../base/hosts.ts";
