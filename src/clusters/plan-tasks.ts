@@ -2,7 +2,7 @@
 import type { Config } from "../config/load.ts";
 import { type Placement, placePipeline, placeTogether, type Stage } from "../planner/pipeline.ts";
 import type { Option } from "../planner/rank.ts";
-import { AloftError, type Failure } from "../protocol/failure.ts";
+import { AloftError, type Failure, withMissingPricesOnce } from "../protocol/failure.ts";
 import type { Providers } from "../providers/registry.ts";
 import type { Task, TaskFile } from "../task/types.ts";
 import { launchFailure } from "./launch-failure.ts";
@@ -37,7 +37,7 @@ export async function planTasks(
   const notes = [...new Set(stages.flatMap((stage) => stage.notes))];
   const stuck = stages.find((stage) => stage.options.length === 0);
   if (stuck) {
-    const cause = nothingFits(providers, stuck.rejections, priceOn);
+    const cause = nothingFits(providers, withMissingPricesOnce(stuck.rejections), priceOn);
     const which = kind === "task" ? "" : `Task ${stuck.task.name ?? stages.indexOf(stuck) + 1}: `;
     const detail = [cause.detail ?? [], stuck.notes].flat().join("\n") || undefined;
     throw new AloftError({ ...cause, message: which + cause.message, detail });

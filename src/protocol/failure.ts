@@ -1,4 +1,5 @@
 import { errorCode, errorMessage } from "../base/errors.ts";
+import { plural } from "../base/words.ts";
 
 export const FAILURE_CLASSES = [
   // What providers report. Failover reacts to the class and the scope, never to the text.
@@ -150,4 +151,12 @@ export function isFailure(error: unknown, ...classes: FailureClass[]): error is 
 /** One line, for tables and for the `failure_reason` key. */
 export function summarize({ message, detail }: Failure): string {
   return (detail ? `${message} (${detail})` : message).replace(/\s*\n\s*/g, " ");
+}
+
+/** Offline, every cloud's prices are missing for the same reason. */
+export function withMissingPricesOnce(failures: Failure[]): Failure[] {
+  const [first, ...rest] = failures.filter((problem) => problem.code === "no_catalog");
+  if (!first || rest.length === 0) return failures;
+  const message = `${first.message} The prices of ${plural(rest.length, "other cloud")} are missing too.`;
+  return [{ ...first, message }, ...failures.filter((problem) => problem.code !== "no_catalog")];
 }

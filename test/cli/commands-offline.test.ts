@@ -32,6 +32,7 @@ test("usage errors exit 2, and are JSON when that was asked for", async () => {
     ["launch --env-file none.env true", "none.env"],
     ["launch --workdir nowhere true", "not a folder"],
     ["exec dev", "a task file or a command"],
+    ["serve up none.yaml", "There is no file at none.yaml."],
     ["down", "--all"],
     ["start dev --down", "--idle-minutes-to-autostop"],
     ["status --ip", "exactly one cluster"],

@@ -43,6 +43,7 @@ test("what cannot be planned or launched exits 1 with the reason", async () => {
   const user = withPrices();
   for (const [args, reason] of [
     ["plan --clouds aws,gcp --gpus H100:3", "Nearest: H100:8"],
+    ["plan --clouds lambda,nebius,vast", "The prices of 2 other clouds are missing too."],
     ["plan --clouds asw", 'no infrastructure named "asw"'],
     ["plan --clouds oci", "neither price oci"],
     ["plan --clouds aws --infra gcp", "GCP is not among `--clouds`"],

@@ -1,6 +1,5 @@
-import { plural } from "../../base/words.ts";
 import { collectConfig } from "../../config/collect.ts";
-import { AloftError, type Failure, summarize } from "../../protocol/failure.ts";
+import { AloftError, summarize, withMissingPricesOnce } from "../../protocol/failure.ts";
 import { connect } from "../connect.ts";
 import { EXIT, usageError } from "../exit-codes.ts";
 import { byModel, gpuLines } from "../output/gpus.ts";
@@ -30,7 +29,7 @@ export async function listGpus(ui: Ui, [accelerator]: string[], flags: GpuFlags)
   const listing = connect().gpus({ accelerator, infra, all_regions: flags.allRegions, config });
   const { gpus, notes, failures, warnings } = await ui.progress.during("Looking for GPUs", listing);
   ui.warn(warnings);
-  const problems = withoutRepeats(failures);
+  const problems = withMissingPricesOnce(failures);
   const [first, ...others] = problems;
   // "None" would be a false answer while some of the places could not be looked at.
   if (first && gpus.length === 0) {
@@ -48,12 +47,4 @@ export async function listGpus(ui: Ui, [accelerator]: string[], flags: GpuFlags)
 export function showGpus(ui: Ui, args: string[], flags: GpuFlags): Promise<number> {
   ui.warn(["`show-gpus` is now spelled `gpus list`."]);
   return listGpus(ui, args, flags);
-}
-
-/** Offline, every cloud's prices are missing for the same reason. */
-function withoutRepeats(failures: Failure[]): Failure[] {
-  const [first, ...rest] = failures.filter((problem) => problem.code === "no_catalog");
-  if (!first || rest.length === 0) return failures;
-  const message = `${first.message} The prices of ${plural(rest.length, "other cloud")} are missing too.`;
-  return [{ ...first, message }, ...failures.filter((problem) => problem.code !== "no_catalog")];
 }

@@ -56,11 +56,11 @@ async function agreedBody(
   flags: ServeFlags,
 ) {
   if (name === "") throw usageError("The name of a service cannot be empty.");
-  const notATask = () =>
-    usageError(`${file} is not a task file.`, "Give a YAML file with a `service` section.");
-  if (!file.startsWith("recipes:") && !ifExists(() => statSync(file))) throw notATask();
+  const next = "Give a YAML file with a `service` section.";
+  if (!file.startsWith("recipes:") && !ifExists(() => statSync(file)))
+    throw usageError(`There is no file at ${file}.`, next);
   const body = await taskBody(ui, [file], flags);
-  if (!body.task.source) throw notATask();
+  if (!body.task.source) throw usageError(`${file} is not a task file.`, next);
   const planning = connect().services.preview(name, kind, { task: body.task, config: body.config });
   const preview = await ui.progress.during("Planning", planning);
   ui.warn(preview.warnings);

@@ -32,10 +32,14 @@ test("the reference lists exactly the commands and flags that help shows", () =>
   expect(Object.fromEntries(documented)).toEqual(Object.fromEntries(definedCommands(program())));
 });
 
-test("the reference names all that is refused", () => {
-  const flags = Object.values(UNBUILT_FLAGS).flatMap((refusals) => Object.keys(refusals));
-  const names = [...Object.keys(UNBUILT_COMMANDS), ...flags.map((flag) => /--[\w-]+/.exec(flag)[0])];
-  expect(quoted(section("Not supported yet"))).toEqual(expect.arrayContaining(names));
+test("the migration guide lists exactly the commands and flags that are refused", () => {
+  const guide = readFileSync(new URL("../../../docs/migrating.md", import.meta.url), "utf8");
+  const row = (kind) => quoted(guide.split("\n").find((line) => line.startsWith(`| ${kind} |`)));
+  const flags = Object.entries(UNBUILT_FLAGS).flatMap(([command, refusals]) =>
+    Object.keys(refusals).map((flag) => `${command} ${/--[\w-]+/.exec(flag)[0]}`),
+  );
+  expect(row("Commands")).toEqual(Object.keys(UNBUILT_COMMANDS));
+  expect(new Set(row("Flags").filter((name) => name.includes(" --")))).toEqual(new Set(flags));
 });
 
 test("the reference lists each exit code", () => {
