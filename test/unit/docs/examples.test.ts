@@ -40,7 +40,8 @@ function takes(command: Command, word: string, next = "VALUE"): boolean {
 /** Only where a command can start, since a container or an image may be called `aloft` too. */
 const commandsIn = (text: string) =>
   captures(text, /(?:^ *|\$\(|(?:[#|]|&&) +)(?:\w+=\S+ )*(?:bin\/)?aloft (.+?)(?= && |$)/gm);
-const asWhole = (spans: string[]) => spans.filter((span) => /^(\w+=\S+ )?aloft /.test(span)).flatMap(commandsIn);
+const asWhole = (spans: string[]) =>
+  spans.filter((span) => /^(\w+=\S+ )?aloft /.test(span)).flatMap(commandsIn);
 
 function commandsOf({ blocks, quoted }: Page): string[] {
   const typed = blocks.map(({ language, body }) => {
@@ -61,7 +62,9 @@ test("the pages' commands and flags exist", () => {
 });
 
 test("so do those in the examples' comments, and those that Aloft's messages advise", () => {
-  const comments = filesIn("examples", /\.yaml$/).map(textOf).join("\n");
+  const comments = filesIn("examples", /\.yaml$/)
+    .map(textOf)
+    .join("\n");
   const advised = captures(sourceText(), /`aloft ([^`\\\n]+)/g);
   const lines = [...captures(comments, /^# +aloft (.*)$/gm), ...asWhole(quotedIn(comments)), ...advised];
   expect(lines.filter((line) => !isUnderstood(line))).toEqual([]);

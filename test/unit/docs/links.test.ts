@@ -4,12 +4,16 @@ import { expect, test } from "vitest";
 import { captures, inEachPage, PAGES, type Page, pageAt, ROOT, sourceText, textOf } from "./pages.ts";
 
 const exists = (path: string) => existsSync(join(ROOT, path));
-const linksOf = ({ prose }: Page) => captures(prose, /\]\(([^)\s]+)\)/g).filter((link) => !/^https:/.test(link));
+const linksOf = ({ prose }: Page) =>
+  captures(prose, /\]\(([^)\s]+)\)/g).filter((link) => !/^https:/.test(link));
 
 /** As GitHub makes them. */
 const anchorsOf = ({ prose }: Page) =>
   captures(prose, /^#+ (.*)$/gm).map((title) =>
-    title.toLowerCase().replace(/[^\w -]/g, "").replaceAll(" ", "-"),
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .replaceAll(" ", "-"),
   );
 
 function leadsSomewhere(from: Page, link: string): boolean {

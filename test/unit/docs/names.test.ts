@@ -70,11 +70,14 @@ function needsDescription({ path, tag }: Key): boolean {
   return tag !== "internal" && !isOfUnbuiltCloud && !isTaskSetting && !REFUSED.test(path.join("."));
 }
 
-const wordsOf = (name: string) => pageAt(`docs/${name}.md`)?.quoted.flatMap((span) => span.split(/\W+/)) ?? [];
+const wordsOf = (name: string) =>
+  pageAt(`docs/${name}.md`)?.quoted.flatMap((span) => span.split(/\W+/)) ?? [];
 
 test.for(Object.keys(FORMATS))("each key of a %s file is described", (format) => {
   const pages: Record<string, string[]> = PAGES_OF[format];
-  const words = new Map(Object.entries(pages).map(([step, names]) => [step, new Set(names.flatMap(wordsOf))]));
+  const words = new Map(
+    Object.entries(pages).map(([step, names]) => [step, new Set(names.flatMap(wordsOf))]),
+  );
   const isDescribed = ({ path }: Key) => ["", ...path].some((step) => words.get(step)?.has(path.at(-1)));
   const missing = FORMATS[format].filter((key) => needsDescription(key) && !isDescribed(key));
   expect(missing.map(({ path }) => path.join("."))).toEqual([]);

@@ -13,7 +13,8 @@ export function filesIn(folder: string, ending: RegExp): string[] {
   return names.filter((name) => ending.test(name)).map((name) => join(folder, name));
 }
 
-export const captures = (text: string, pattern: RegExp) => [...text.matchAll(pattern)].map(([, first]) => first);
+export const captures = (text: string, pattern: RegExp) =>
+  [...text.matchAll(pattern)].map(([, first]) => first);
 export const quotedIn = (text: string) => captures(text, /`([^`]+)`/g);
 
 function readPage(file: string) {
@@ -36,4 +37,7 @@ export const pageAt = (file: string) => PAGES.find((page) => page.file === file)
 export const inEachPage = (find: (page: Page) => string[]) =>
   PAGES.flatMap((page) => find(page).map((found) => `${page.file}: ${found}`));
 
-export const sourceText = () => filesIn("src", /\.tsx?$/).map(textOf).join("\n");
+export const sourceText = () =>
+  filesIn("src", /\.tsx?$/)
+    .map(textOf)
+    .join("\n");
