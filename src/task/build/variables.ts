@@ -53,9 +53,11 @@ export function resolveVariables(at: Field, flags: Flags): Variables {
 function checkVariables(values: Values, at: Field, flag: string): void {
   for (const [name, value] of values) {
     if (value !== null) continue;
-    at.get(name).error(
-      `This needs a value. Pass ${flag} ${name}=VALUE, or write one here ("" is a valid value).`,
-    );
+    const ways =
+      flag === "--secret"
+        ? `--secret ${name} to copy your variable, or --secret ${name}=VALUE`
+        : `${flag} ${name}=VALUE, or write one here ("" is a valid value)`;
+    at.get(name).error(`This needs a value. Pass ${ways}.`);
   }
   const present = DOCKER_LOGIN.find((name) => values.has(name));
   const missing = DOCKER_LOGIN.filter((name) => !values.has(name));

@@ -126,7 +126,13 @@ const VARIABLE = /\b((?:ALOFT|SKYPILOT)_[A-Z_]*[A-Z])\b/g;
 const INTERNAL = ["ALOFT_BUILD", "ALOFT_GIT_USER", "ALOFT_GIT_PASSWORD"];
 
 test("the manual names exactly the variables that the code reads or sets", () => {
-  const manual = PAGES.filter(({ file }) => !/CONTRIBUTING|performance/.test(file));
-  const named = manual.flatMap(({ text }) => captures(text, VARIABLE));
-  expect(new Set([...named, ...INTERNAL])).toEqual(new Set(captures(sourceText(), VARIABLE)));
+  const inCode = new Set(captures(sourceText(), VARIABLE));
+  const named = new Set([...INTERNAL, ...PAGES.flatMap(({ text }) => captures(text, VARIABLE))]);
+  expect([...inCode].filter((name) => !named.has(name))).toEqual([]);
+  // These also name the variables of the tests and benchmarks, and those of SkyPilot's that Aloft lacks.
+  const strays = ({ file, text }: Page) =>
+    /CONTRIBUTING|performance|migrating/.test(file)
+      ? []
+      : captures(text, VARIABLE).filter((name) => !inCode.has(name));
+  expect(inEachPage(strays)).toEqual([]);
 });

@@ -99,7 +99,7 @@ test.each([
   ["run: [a]", "run", "a list"],
   ["envs: [A]", "envs", "a map"],
   ["envs: {1A: a}", "envs.1A", "digit"],
-  ["secrets: {A: }", "secrets.A", "--secret A=VALUE"],
+  ["secrets: {A: }", "secrets.A", "--secret A to copy your variable, or --secret A=VALUE"],
   ["envs: {S: }\nfile_mounts: {/m: {name: a, store: $S}}", "envs.S", "--env S=VALUE"],
   ["envs: {SKYPILOT_DOCKER_SERVER: a}", "envs.SKYPILOT_DOCKER_SERVER", "SKYPILOT_DOCKER_PASSWORD"],
   ["workdir: https://h/r", "workdir", "workdir.url"],
