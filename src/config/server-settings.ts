@@ -10,7 +10,7 @@ import { openSettings } from "./settings-file.ts";
 
 const url = pattern("an http:// or https:// URL", /^https?:\/\/[^\s/]\S*$/);
 
-const serverSettingsSchema = section({
+export const serverSettingsSchema = section({
   host: word,
   port: integer(0, 65535),
   public_url: url,

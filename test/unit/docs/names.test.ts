@@ -80,6 +80,7 @@ test.for(Object.keys(FORMATS))("each key of a %s file is described", (format) =>
   );
   const isDescribed = ({ path }: Key) => ["", ...path].some((step) => words.get(step)?.has(path.at(-1)));
   const missing = FORMATS[format].filter((key) => needsDescription(key) && !isDescribed(key));
+  expect(FORMATS[format].length).toBeGreaterThan(5);
   expect(missing.map(({ path }) => path.join("."))).toEqual([]);
 });
 
