@@ -114,6 +114,8 @@ export function decodeListing(payload: Buffer): Entry[] {
     textAt = targetEnd;
   }
   if (textAt !== texts.length) throw brokenProtocol("a listing's names do not add up");
+  if (entries.some(({ target }) => target.includes("\0")))
+    throw brokenProtocol("a link's target is not allowed");
   return entries;
 }
 

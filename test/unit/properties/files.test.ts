@@ -3,7 +3,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { stringify } from "yaml";
+import { parse, stringify } from "yaml";
 import { CsvError, CsvReader } from "../../../src/catalog/csv.ts";
 import { parsePriceList } from "../../../src/catalog/price-list.ts";
 import { loadConfig } from "../../../src/config/load.ts";
@@ -156,7 +156,12 @@ describe("what is written is read back", () => {
     const property = fc.property(variables, printable, style, (envs, script, defaultStringType) => {
       const run = `echo ${script}`;
       const options = { version: "1.1", defaultStringType, defaultKeyType: "PLAIN" };
-      const read = taskOf(stringify({ envs: Object.fromEntries(envs), run }, options));
+      const document = { envs: Object.fromEntries(envs), run };
+      const text = stringify(document, options);
+      // The writer cannot put some blank texts in a block, and does not know that YAML 1.1 reserves a lone =.
+      fc.pre(!/: =$/m.test(text));
+      fc.pre(JSON.stringify(parse(text)) === JSON.stringify(document));
+      const read = taskOf(text);
       expect([Object.entries(read.envs), read.run]).toEqual([envs, run]);
     });
     fc.assert(property, cases(150));

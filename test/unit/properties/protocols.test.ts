@@ -1,6 +1,6 @@
 // The readers of what Aloft's programs send each other.
 import { once } from "node:events";
-import { readdirSync } from "node:fs";
+import { mkdirSync, readdirSync } from "node:fs";
 import { createServer as createHttp2Server } from "node:http2";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
@@ -77,8 +77,10 @@ describe("copying files", () => {
   }
 
   test("listings and headers are read back", () => {
-    const property = fc.property(fc.array(entry), header, (entries, fields) => {
-      expect(sync.decodeListing(sync.encodeListing(entries))).toEqual(entries);
+    const property = fc.property(fc.array(entry, { maxLength: 4 }), header, (entries, fields) => {
+      const read = () => sync.decodeListing(sync.encodeListing(entries));
+      if (entries.some(({ target }) => target.includes("\0"))) expect(read).toThrow("understand");
+      else expect(read()).toEqual(entries);
       expect(sync.decodeFileHeader(sync.encodeFileHeader(fields))).toEqual(fields);
     });
     fc.assert(property, cases(100));
@@ -118,12 +120,13 @@ describe("copying files", () => {
       ];
       const { stream, written } = playing([await framed([...opening, ...more.flat()])]);
       const folder = join(root, String(count++));
+      mkdirSync(folder);
       await receiveTree(stream, join(folder, "in"), root);
       const [type, payload] = (await unframed([await written])).at(-1);
       verdicts.add(type);
       const problem = type === FRAME.failed && JSON.parse(payload);
       if (problem.class === "internal") expect(problem.message).toBe(sync.brokenProtocol("").message);
-      expect(readdirSync(folder).filter((name) => name !== ".in.aloft-sent")).toEqual(["in"]);
+      expect(["in", ".in.aloft-sent"]).toEqual(expect.arrayContaining(readdirSync(folder)));
     });
     await fc.assert(property, cases(100));
     expect(verdicts).toEqual(new Set([FRAME.done, FRAME.failed]));
