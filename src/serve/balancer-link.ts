@@ -43,7 +43,8 @@ export class BalancerLink {
       const { port, report } = await turn.world.balancers.apply(turn.record.id, orders, signal);
       this.#inForce = essence;
       this.#withheld = backends.filter(({ role }) => role === "withheld").map(({ id }) => id);
-      this.#hear(report);
+      // The watch may have overtaken this answer, and does not repeat what it has said.
+      if (report.revision !== turn.heard?.report.revision) this.#hear(report);
       await this.#note({ port });
       if (!this.#watching) void this.#watch();
     });
