@@ -44,7 +44,8 @@ export class BalancerLink {
       this.#inForce = essence;
       this.#withheld = backends.filter(({ role }) => role === "withheld").map(({ id }) => id);
       // The watch may have overtaken this answer, and does not repeat what it has said.
-      if (report.revision !== turn.heard?.report.revision) this.#hear(report);
+      if (report.revision === turn.heard?.report.revision) turn.alarm.ring();
+      else this.#hear(report);
       await this.#note({ port });
       if (!this.#watching) void this.#watch();
     });
