@@ -1,6 +1,7 @@
 // Last words as a Systems Manager parameter holds them: compressed, in at most 4 KB.
 import { brotliCompressSync, brotliDecompressSync } from "node:zlib";
 import { lastWordsSchema } from "../../protocol/agent.ts";
+import { shortenWords } from "./shorten-words.ts";
 
 /** A parameter cannot be empty. */
 export const NO_WORDS = "-";
@@ -11,14 +12,7 @@ const MAX_VALUE_LENGTH = 4096;
 export function packWords(text: string): string {
   const words = lastWordsSchema.parse(JSON.parse(text));
   for (let kept = MAX_LOG_BYTES; ; kept = Math.floor(kept * 0.75)) {
-    for (const { log, job } of words.jobs) {
-      const tail = Buffer.from(log.data, "base64");
-      const dropped = Math.max(0, tail.length - kept);
-      log.start += dropped;
-      log.data = tail.subarray(dropped).toString("base64");
-      if (job?.failure?.detail) job.failure.detail = job.failure.detail.slice(-kept - 1);
-      if (job?.failure_reason) job.failure_reason = job.failure_reason.slice(0, kept + 200);
-    }
+    shortenWords(words, kept);
     const packed = brotliCompressSync(JSON.stringify(words)).toString("base64");
     if (packed.length <= MAX_VALUE_LENGTH || kept === 0) return packed;
   }

@@ -1,6 +1,7 @@
 // A head's last words as tags, which outlast its machine and cost nothing. A tag holds 256 characters.
 import { deflateSync, inflateSync } from "node:zlib";
 import { lastWordsSchema } from "../../protocol/agent.ts";
+import { shortenWords } from "./shorten-words.ts";
 
 /** How many of a resource's 50 tags they may take. */
 export const LAST_WORDS_TAGS = 20;
@@ -32,19 +33,12 @@ export function lastWordsIn(tags: Record<string, string>): string | null {
   }
 }
 
-/** Gives up the start of each log and of each failure's detail, and never a verdict. */
 function packedToFit(text: string): string {
   let content = packed(text);
   const words = lastWordsSchema.parse(JSON.parse(text));
   for (let kept = ROOM; content.length > ROOM; kept = Math.floor(kept / 2)) {
     if (kept === 0) throw new Error("The verdicts do not fit in a resource's tags.");
-    for (const { log, job } of words.jobs) {
-      const tail = Buffer.from(log.data, "base64");
-      const dropped = Math.max(0, tail.length - kept);
-      log.start += dropped;
-      log.data = tail.subarray(dropped).toString("base64");
-      if (job?.failure?.detail) job.failure.detail = job.failure.detail.slice(-kept);
-    }
+    shortenWords(words, kept);
     content = packed(JSON.stringify(words));
   }
   return content;

@@ -350,4 +350,17 @@ describe("a node", () => {
     expect(lastWordsIn({ ...tags, ...lastWordsAsTags(later) })).toBe(later);
     expect(lastWordsIn({})).toBeNull();
   });
+
+  test("keeps the verdict of a job whose reason is too long for its tags", () => {
+    const detail = randomBytes(8000).toString("hex");
+    const failure = { class: "task", message: "It failed.", detail };
+    const job = {
+      ...{ job_id: 1, job_name: null, username: "u", user_hash: "h", resources: "", log_path: "" },
+      ...{ submitted_at: 0, start_at: 0, end_at: 1, metadata: {}, links: {}, waiting_for: null },
+      ...{ status: "FAILED", exit_codes: [1], failure, failure_reason: `It failed. (${detail})` },
+    };
+    const jobs = [{ submissionId: "a", isOver: true, job, log: { start: 0, size: 0, data: "" } }];
+    const [kept] = JSON.parse(lastWordsIn(lastWordsAsTags(JSON.stringify({ leftAt: null, jobs })))).jobs;
+    expect(kept.job).toMatchObject({ status: "FAILED", failure_reason: expect.stringMatching(/^It failed/) });
+  });
 });
