@@ -18,7 +18,7 @@ async function loadServer() {
   const outfile = join(root, "dist", `.routes.${process.pid}.cjs`);
   const contents = `export * as z from "zod";
     export { ROUTES } from "./src/server/routes/index.ts";
-    export { configSchema, taskSchema } from "./src/server/input.ts";
+    export { configSchema, taskSchema } from "./src/server/http/input.ts";
     export { API_VERSION } from "./src/protocol/api.ts";`;
   mkdirSync(join(root, "dist"), { recursive: true });
   const options = { bundle: true, platform: "node", packages: "external", logLevel: "error" };

@@ -6,7 +6,7 @@ import { homeLayout } from "../../src/base/home.ts";
 import { limitHeapGrowth } from "../../src/base/memory.ts";
 import { listenOnSocket } from "../../src/base/sockets.ts";
 import { createApp } from "../../src/server/app.ts";
-import type { Services } from "../../src/server/services.ts";
+import type { Services } from "../../src/server/parts.ts";
 import { openDatabase } from "../../src/state/database.ts";
 import { SimJobUser } from "../../test/sim/frame/job-user.ts";
 import { Simulation } from "../../test/sim/frame/simulation.ts";

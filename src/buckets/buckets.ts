@@ -6,10 +6,10 @@ import type { World } from "../clusters/world.ts";
 import type { Config } from "../config/load.ts";
 import type { StorageDeleteBody, StorageDeleted } from "../protocol/buckets.ts";
 import { AloftError, failure, isFailure, summarize, toFailure } from "../protocol/failure.ts";
+import { assertUnused, findUsers, type Users } from "../state/dependents.ts";
 import type { JobStore } from "../state/job-store.ts";
 import { type Actor, assertOwns } from "../state/owners.ts";
 import type { BucketMount, BucketRecord } from "../state/records.ts";
-import { assertUnused, findUsers, type Users } from "../state/users.ts";
 import { bucketUrl } from "../storage/storage.ts";
 
 const RETRY_INTERVAL_MS = 60_000;

@@ -5,11 +5,11 @@ import { type Failure, summarize } from "../protocol/failure.ts";
 import { isFinal, type ManagedJobStatus } from "../protocol/managed-jobs.ts";
 import type { JobRecord, Leftover, TaskRecord } from "../state/job-records.ts";
 import { redactedFailure } from "../task/redact.ts";
-import { costOf, liveWorkSeconds, usedBy } from "./accounts.ts";
 import { giveBack } from "./berths.ts";
 import { addToHistory } from "./history.ts";
 import { type JobTurn, noContact } from "./job-turn.ts";
 import { noteSpotLoss } from "./pace.ts";
+import { costOf, liveWorkSeconds, usedBy } from "./usage.ts";
 import type { Verdict } from "./verdicts.ts";
 
 const DEFAULT_KEEP_UNSENT_SECONDS = 1800;

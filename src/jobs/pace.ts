@@ -5,8 +5,8 @@
 import type { Offer } from "../protocol/offer.ts";
 import type { Market, Pace, TaskRecord } from "../state/job-records.ts";
 import type { Deadline } from "../task/types.ts";
-import { workLeftSeconds } from "./accounts.ts";
 import { chooseMarket, NO_HISTORY, observe, type Situation, type SpotHistory } from "./spot-policy.ts";
+import { workLeftSeconds } from "./usage.ts";
 
 const DEFAULT_CHANGEOVER_SECONDS = 720;
 export const NEVER = Number.MAX_SAFE_INTEGER;

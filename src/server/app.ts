@@ -14,13 +14,13 @@ import {
 import { arrivalOf } from "./access/arrival.ts";
 import { auditCalls } from "./access/audit-calls.ts";
 import { Gate } from "./access/gate.ts";
-import { dashboardFiles } from "./dashboard-files.ts";
-import { type ApiEnv, dispatch } from "./dispatch.ts";
-import { log } from "./log.ts";
-import { observeRequests } from "./observe.ts";
-import { greetRemoteClient } from "./remote-clients.ts";
+import { dashboardFiles } from "./http/dashboard-files.ts";
+import { type ApiEnv, dispatch } from "./http/dispatch.ts";
+import { greetRemoteClient } from "./http/remote-clients.ts";
+import { log } from "./monitoring/log.ts";
+import { observeRequests } from "./monitoring/observe.ts";
+import type { Services } from "./parts.ts";
 import { ROUTES } from "./routes/index.ts";
-import type { Services } from "./services.ts";
 
 const HTTP_STATUSES: Partial<Record<FailureClass, ContentfulStatusCode>> = {
   invalid_request: 400,

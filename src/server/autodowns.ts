@@ -1,6 +1,6 @@
 import { settlesWithin } from "../base/async.ts";
 import type { ClusterRecord } from "../state/records.ts";
-import type { Services } from "./services.ts";
+import type { Services } from "./parts.ts";
 
 const CATCH_UP_MS = 5000;
 

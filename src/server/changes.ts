@@ -1,7 +1,7 @@
 // Tells open dashboards what has changed. With none open it does nothing, and a burst makes one message.
 import type { ServerResponse } from "node:http";
 import { type Change, HEARTBEAT_SECONDS, type Topic } from "../protocol/dashboard.ts";
-import { JSON_LINES, writeLine } from "./responses.ts";
+import { JSON_LINES, writeLine } from "./http/responses.ts";
 
 const GATHER_MS = 250;
 const MAX_LISTED_JOBS = 200;

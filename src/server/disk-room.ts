@@ -1,6 +1,6 @@
 import { AloftError } from "../protocol/failure.ts";
 import { refusalForRoom } from "../state/write-ahead-log.ts";
-import { IS_REPEAT, type Spending } from "./budgets.ts";
+import { IS_REPEAT, type Spending } from "./spend/budgets.ts";
 import type { Visit } from "./visit.ts";
 
 /** A request that is sent again after it was accepted must not be told that it was refused. */

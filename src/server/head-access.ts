@@ -6,8 +6,8 @@ import type { Reach } from "../clusters/world.ts";
 import type { CallName, CallRequest } from "../protocol/agent.ts";
 import { AloftError, type Failure, isFailure, summarize } from "../protocol/failure.ts";
 import type { ClusterRecord } from "../state/records.ts";
-import { reasonForEnd } from "./explain.ts";
-import type { Services } from "./services.ts";
+import type { Services } from "./parts.ts";
+import { reasonForEnd } from "./views/explain.ts";
 import type { Visit } from "./visit.ts";
 
 /** A cluster that is only partly up is tried too: that is when its logs and files are needed most. */

@@ -7,9 +7,9 @@ import type { ServerSettings } from "../config/server-settings.ts";
 import { type Arrival, BY_SOCKET, noteArrival } from "./access/arrival.ts";
 import { type Attach, TcpListeners } from "./access/tcp.ts";
 import { createApp } from "./app.ts";
-import { log } from "./log.ts";
-import { type Services, startServices } from "./services.ts";
-import { responseToUpgrade } from "./tunnels.ts";
+import { responseToUpgrade } from "./http/tunnels.ts";
+import { log } from "./monitoring/log.ts";
+import { type Services, startServices } from "./parts.ts";
 
 /** Time for the last replies to go out. Everything else is on record, and the next server resumes it. */
 const SHUTDOWN_GRACE_MS = 30;

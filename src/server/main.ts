@@ -10,7 +10,7 @@ import { limitHeapGrowth, releaseMemoryWhenQuiet } from "../base/memory.ts";
 import { tryConnect } from "../base/sockets.ts";
 import { type Failure, failure, summarize, toFailure } from "../protocol/failure.ts";
 import { MOVE_DATABASE } from "../protocol/replicas.ts";
-import { log } from "./log.ts";
+import { log } from "./monitoring/log.ts";
 import { AS_REPLICA } from "./replicas/flags.ts";
 
 const RIVAL_TIMEOUT_MS = 60_000;

@@ -18,7 +18,7 @@ export async function settingsFor(
 ): Promise<{ config: Config; warnings: string[] }> {
   const { home, world, caller } = visit;
   const loaded = caller.isRemote
-    ? await (await import("./confine-settings.ts")).confinedSettings(visit, submission, task)
+    ? await (await import("./access/confine-settings.ts")).confinedSettings(visit, submission, task)
     : { ...loadConfig({ home, submission, taskConfig: task?.config }), lastingWarnings: [] };
   const warnings: string[] = [...loaded.lastingWarnings];
   for (const warning of loaded.warnings) {

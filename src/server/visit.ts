@@ -2,7 +2,7 @@ import { failure } from "../protocol/failure.ts";
 import type { Role } from "../protocol/roles.ts";
 import type { TokenRecord } from "../state/account-store.ts";
 import type { User } from "../state/records.ts";
-import type { Services } from "./services.ts";
+import type { Services } from "./parts.ts";
 
 export interface Caller {
   user: User;

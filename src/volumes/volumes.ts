@@ -9,10 +9,10 @@ import type { Config } from "../config/load.ts";
 import { AloftError, type Failure, failure, isFailure, summarize, toFailure } from "../protocol/failure.ts";
 import type { VolumeDeleteBody, VolumeDeleted } from "../protocol/volumes.ts";
 import type { VolumeCondition } from "../providers/provider.ts";
+import { assertUnused, findUsers, type Users } from "../state/dependents.ts";
 import type { JobStore } from "../state/job-store.ts";
 import { type Actor, assertOwns } from "../state/owners.ts";
 import type { VolumeRecord } from "../state/records.ts";
-import { assertUnused, findUsers, type Users } from "../state/users.ts";
 import type { Task, Volume, VolumeSpec } from "../task/types.ts";
 import { assertUnchanged, driverOf, planVolume } from "./plan.ts";
 

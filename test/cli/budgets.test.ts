@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { expect, test } from "vitest";
 import { homeLayout } from "../../src/base/home.ts";
-import { assertWithinBudget } from "../../src/server/budgets.ts";
 import { ROUTES } from "../../src/server/routes/index.ts";
-import { monthStart, spendReport } from "../../src/server/spend.ts";
+import { assertWithinBudget } from "../../src/server/spend/budgets.ts";
+import { monthStart, spendReport } from "../../src/server/spend/report.ts";
 import { writeBill } from "../../src/state/bills.ts";
 import { openDatabase } from "../../src/state/database.ts";
 import { team } from "../support/team.ts";

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { costsByUser } from "../../src/server/spend.ts";
+import { costsByUser } from "../../src/server/spend/report.ts";
 import { billsReaching } from "../../src/state/bills.ts";
 import { HOUR, SECOND } from "./frame/time.ts";
 import { jobScenario } from "./scenario.ts";

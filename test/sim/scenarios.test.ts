@@ -1,7 +1,7 @@
 // Situations that have hurt users of similar tools.
 import { describe, expect, test } from "vitest";
 import { summarize } from "../../src/protocol/failure.ts";
-import { clusterView } from "../../src/server/views.ts";
+import { clusterView } from "../../src/server/views/clusters.ts";
 import type { Simulation } from "./frame/simulation.ts";
 import { HOUR, MINUTE, SECOND } from "./frame/time.ts";
 import { idleFor, SimUser } from "./frame/user.ts";

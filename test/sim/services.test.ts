@@ -1,6 +1,6 @@
 // Services, in scripted situations. Those named S29 and S30 come from users' reports.
 import { expect, test } from "vitest";
-import { serviceStatus } from "../../src/server/service-views.ts";
+import { serviceStatus } from "../../src/server/views/services.ts";
 import type { ServiceRecord } from "../../src/state/service-records.ts";
 import type { SimBalancer } from "./frame/balancer.ts";
 import type { SimMachine } from "./frame/cloud.ts";

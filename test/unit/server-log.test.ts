@@ -2,8 +2,8 @@ import { appendFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { cursorOfTail, readLogPage, rotate } from "../../src/base/rotating-log.ts";
-import { healthCheck } from "../../src/server/health.ts";
-import { log } from "../../src/server/log.ts";
+import { healthCheck } from "../../src/server/monitoring/health.ts";
+import { log } from "../../src/server/monitoring/log.ts";
 import { scratch } from "../support/scratch.ts";
 
 function readOn(path, cursor) {

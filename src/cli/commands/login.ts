@@ -20,7 +20,7 @@ import { EXIT, usageError } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
 import { ask, askSecret } from "../prompt.ts";
 import { refreshAliases } from "../refresh-aliases.ts";
-import { describeRemote, runningServer } from "./server.ts";
+import { describeRemote, runningServer } from "./server-info.ts";
 
 interface LoginFlags {
   endpoint?: string;

@@ -18,7 +18,7 @@ import { connectLocal } from "../connect.ts";
 import { EXIT } from "../exit-codes.ts";
 import { runInForeground } from "../foreground.ts";
 import type { Ui } from "../output/ui.ts";
-import { describe, runningServer } from "./server.ts";
+import { describe, runningServer } from "./server-info.ts";
 
 type Wanted = Deployment["wanted"];
 

@@ -58,7 +58,7 @@ export function defineSetupCommands(program: AloftCommand): void {
 }
 
 function defineApiCommands(api: AloftCommand): void {
-  const server = () => import("../commands/server.ts");
+  const server = () => import("../commands/server-info.ts");
   const requests = () => import("../commands/requests.ts");
 
   api

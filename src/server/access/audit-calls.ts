@@ -2,9 +2,9 @@
 import type { Context, MiddlewareHandler } from "hono";
 import { toFailure } from "../../protocol/failure.ts";
 import type { AuditRecord } from "../../state/account-store.ts";
-import type { ApiEnv } from "../dispatch.ts";
-import type { Services } from "../services.ts";
-import { TUNNEL_OPENED } from "../tunnels.ts";
+import type { ApiEnv } from "../http/dispatch.ts";
+import { TUNNEL_OPENED } from "../http/tunnels.ts";
+import type { Services } from "../parts.ts";
 import { arrivalOf } from "./arrival.ts";
 
 const REFUSALS = [401, 403, 413, 429];

@@ -3,7 +3,7 @@ import { ignore } from "../../base/async.ts";
 import type { Clock } from "../../base/clock.ts";
 import { DAY_MS } from "../../base/times.ts";
 import type { AccountStore, AuditFilter, AuditRecord } from "../../state/account-store.ts";
-import { log } from "../log.ts";
+import { log } from "../monitoring/log.ts";
 
 const DEFAULT_RETENTION_DAYS = 90;
 const PRUNE_EVERY_MS = 3_600_000;

@@ -1,6 +1,6 @@
 import { isFinal } from "../../protocol/managed-jobs.ts";
 import { JobStore, statusOf } from "../../state/job-store.ts";
-import type { Services } from "../services.ts";
+import type { Services } from "../parts.ts";
 
 /** What a user owns that runs, is about to, or holds data, such as `cluster dev`. */
 export async function belongingsOf({ world: { store }, database }: Services, id: string): Promise<string[]> {

@@ -2,8 +2,8 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Context } from "hono";
 import { failure } from "../../protocol/failure.ts";
-import type { ApiEnv } from "../dispatch.ts";
-import type { Services } from "../services.ts";
+import type { ApiEnv } from "../http/dispatch.ts";
+import type { Services } from "../parts.ts";
 import { type Caller, NOBODY, unauthenticated } from "../visit.ts";
 import { arrivalOf } from "./arrival.ts";
 import { RateLimit } from "./rate-limit.ts";

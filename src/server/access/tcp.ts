@@ -15,7 +15,7 @@ import {
   writeDeployment,
 } from "../../protocol/deployment.ts";
 import { failure, summarize, toFailure } from "../../protocol/failure.ts";
-import { log } from "../log.ts";
+import { log } from "../monitoring/log.ts";
 import type { Arrival } from "./arrival.ts";
 import { clientAddressBehind } from "./proxies.ts";
 

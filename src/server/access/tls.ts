@@ -6,7 +6,7 @@ import { errorMessage } from "../../base/errors.ts";
 import { expandHome } from "../../base/files.ts";
 import type { ServerSettings } from "../../config/server-settings.ts";
 import { failure, summarize, toFailure } from "../../protocol/failure.ts";
-import { log } from "../log.ts";
+import { log } from "../monitoring/log.ts";
 
 const RENEWAL_CHECK_MS = 1000;
 const HANDSHAKE_TIMEOUT_MS = 20_000;

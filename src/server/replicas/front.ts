@@ -9,9 +9,9 @@ import { ANSWER_LOST, NO_ACTIVE_SERVER } from "../../protocol/replicas.ts";
 import type { Holder } from "../../state/postgres/lease.ts";
 import { DATABASE_UNREACHABLE } from "../../state/postgres/session.ts";
 import type { Arrival } from "../access/arrival.ts";
+import { responseToUpgrade } from "../http/tunnels.ts";
 import type { Handler } from "../listen.ts";
-import { log, logAt } from "../log.ts";
-import { responseToUpgrade } from "../tunnels.ts";
+import { log, logAt } from "../monitoring/log.ts";
 import { type Call, Relay } from "./hop.ts";
 
 const RETRY_MS = 200;

@@ -6,7 +6,7 @@ import { readTextIfExists, writeAtomically } from "../../base/files.ts";
 import { homeLayout } from "../../base/home.ts";
 import { bootId } from "../../base/process-identity.ts";
 import { failure } from "../../protocol/failure.ts";
-import { logAt } from "../log.ts";
+import { logAt } from "../monitoring/log.ts";
 import { machinePrefix } from "./configuration.ts";
 
 const BEAT_MS = 1000;

@@ -11,7 +11,7 @@ import type { Failure } from "../../protocol/failure.ts";
 import type { DatabaseAddress } from "../../state/postgres/address.ts";
 import { releaseLease } from "../../state/postgres/lease.ts";
 import { Session } from "../../state/postgres/session.ts";
-import { logAt } from "../log.ts";
+import { logAt } from "../monitoring/log.ts";
 import { processName } from "./configuration.ts";
 import { AS_REPLICA, DEPOSED, RESTARTED } from "./flags.ts";
 import { showPresence } from "./presence.ts";

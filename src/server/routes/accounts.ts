@@ -6,8 +6,8 @@ import { ROLES } from "../../protocol/roles.ts";
 import type { Account, TokenRecord } from "../../state/account-store.ts";
 import { assertNotOwner } from "../access/accounts.ts";
 import { belongingsOf } from "../access/belongings.ts";
-import { query } from "../input.ts";
-import { route } from "../route.ts";
+import { query } from "../http/input.ts";
+import { route } from "../http/route.ts";
 import { forbidden, type Visit } from "../visit.ts";
 
 const MAX_LIFETIME_SECONDS = 3650 * 86_400;

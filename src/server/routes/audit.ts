@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { query } from "../input.ts";
-import { route } from "../route.ts";
+import { query } from "../http/input.ts";
+import { route } from "../http/route.ts";
 
 const DEFAULT_LIMIT = 50;
 const MAX_LIMIT = 10_000;

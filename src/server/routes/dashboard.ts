@@ -1,5 +1,5 @@
 import { readDeployment } from "../../protocol/deployment.ts";
-import { route } from "../route.ts";
+import { route } from "../http/route.ts";
 
 export const dashboardRoutes = [
   route({

@@ -1,10 +1,10 @@
-import type { Route } from "../route.ts";
+import type { Route } from "../http/route.ts";
 import { accountRoutes } from "./accounts.ts";
 import { auditRoutes } from "./audit.ts";
+import { jobRoutes } from "./cluster-jobs.ts";
 import { clusterRoutes } from "./clusters.ts";
 import { dashboardRoutes } from "./dashboard.ts";
 import { infraRoutes } from "./infra.ts";
-import { jobRoutes } from "./jobs.ts";
 import { managedJobRoutes } from "./managed-jobs.ts";
 import { networkRoutes } from "./network.ts";
 import { openApiRoutes } from "./openapi.ts";

@@ -6,10 +6,10 @@ import { API_VERSION, type InfraCheck } from "../../protocol/api.ts";
 import { type Failure, failure, toFailure } from "../../protocol/failure.ts";
 import type { Providers } from "../../providers/registry.ts";
 import { CLOUDS, findCloud } from "../../task/clouds.ts";
-import { configSchema } from "../input.ts";
-import { route } from "../route.ts";
+import { configSchema } from "../http/input.ts";
+import { route } from "../http/route.ts";
 import { settingsFor } from "../settings.ts";
-import { STORE_CLOUDS, withStores } from "../store-check.ts";
+import { STORE_CLOUDS, withStores } from "../views/store-check.ts";
 
 const CHECKED = [...new Set([...CLOUDS, ...STORE_CLOUDS])];
 const checkBody = z.strictObject({ infra: z.array(z.string()).default([]), config: configSchema });

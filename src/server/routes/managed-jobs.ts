@@ -13,16 +13,16 @@ import {
 } from "../../protocol/managed-jobs.ts";
 import { statusOf } from "../../state/job-store.ts";
 import { assertOwns, ownerOf } from "../../state/owners.ts";
-import { assertMayRetry } from "../confine.ts";
-import { checked, previewBody, query, requestId, workFields } from "../input.ts";
-import { attemptViews } from "../job-attempts.ts";
-import { withJobStorage } from "../job-buckets.ts";
-import { previewJob, submitJobs } from "../job-submission.ts";
-import { explainJob, taskViews } from "../job-views.ts";
-import { shutdownOf } from "../orders.ts";
-import { assertAdmin, listedOwner } from "../ownership.ts";
-import { streamProgress } from "../request-streams.ts";
-import { route } from "../route.ts";
+import { assertMayRetry } from "../access/confine.ts";
+import { assertAdmin, listedOwner } from "../access/ownership.ts";
+import { checked, previewBody, query, requestId, workFields } from "../http/input.ts";
+import { streamProgress } from "../http/request-streams.ts";
+import { route } from "../http/route.ts";
+import { withJobStorage } from "../submissions/job-buckets.ts";
+import { previewJob, submitJobs } from "../submissions/managed-jobs.ts";
+import { shutdownOf } from "../submissions/orders.ts";
+import { attemptViews } from "../views/job-attempts.ts";
+import { explainJob, taskViews } from "../views/managed-jobs.ts";
 import type { Visit } from "../visit.ts";
 
 const LONG_POLL_MS = 20_000;

@@ -1,5 +1,5 @@
 import { askHead } from "../head-access.ts";
-import { route } from "../route.ts";
+import { route } from "../http/route.ts";
 
 export const networkRoutes = [
   // No provider can know this: any host may be the client's.

@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { route } from "../route.ts";
+import { route } from "../http/route.ts";
 
 export const openApiRoutes = [
   route({

@@ -2,11 +2,11 @@ import * as z from "zod";
 import { homeLayout } from "../../base/home.ts";
 import { cursorOfTail, readLogPage } from "../../base/rotating-log.ts";
 import { API_VERSION } from "../../protocol/api.ts";
-import { healthCheck } from "../health.ts";
-import { query } from "../input.ts";
-import { renderMetrics } from "../metrics.ts";
-import { METRICS_CONTENT_TYPE } from "../prometheus.ts";
-import { route } from "../route.ts";
+import { query } from "../http/input.ts";
+import { route } from "../http/route.ts";
+import { healthCheck } from "../monitoring/health.ts";
+import { renderMetrics } from "../monitoring/metrics.ts";
+import { METRICS_CONTENT_TYPE } from "../monitoring/prometheus.ts";
 
 const logQuery = z.object({
   tail: query.count,

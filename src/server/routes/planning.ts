@@ -1,9 +1,9 @@
 import * as z from "zod";
 import type { GpuQuery, PlanBody } from "../../protocol/planning.ts";
-import { listGpus } from "../gpus.ts";
-import { configSchema, taskSchema } from "../input.ts";
-import { plan } from "../plan.ts";
-import { route } from "../route.ts";
+import { configSchema, taskSchema } from "../http/input.ts";
+import { route } from "../http/route.ts";
+import { plan } from "../submissions/plan.ts";
+import { listGpus } from "../views/gpus.ts";
 
 const planBody: z.ZodType<PlanBody> = z.strictObject({
   task: taskSchema,

@@ -2,12 +2,12 @@ import * as z from "zod";
 import { failure } from "../../protocol/failure.ts";
 import { assertOwns } from "../../state/owners.ts";
 import type { RequestRecord } from "../../state/records.ts";
-import { query } from "../input.ts";
-import { listedOwner } from "../ownership.ts";
-import { streamUpdates } from "../request-streams.ts";
-import { route } from "../route.ts";
-import type { Services } from "../services.ts";
-import { requestView } from "../views.ts";
+import { listedOwner } from "../access/ownership.ts";
+import { query } from "../http/input.ts";
+import { streamUpdates } from "../http/request-streams.ts";
+import { route } from "../http/route.ts";
+import type { Services } from "../parts.ts";
+import { requestView } from "../views/clusters.ts";
 
 const listQuery = z.object({
   ids: query.list,

@@ -5,13 +5,13 @@ import { balancerFiles } from "../../balancer/files.ts";
 import { ifExists } from "../../base/errors.ts";
 import { type ServiceDownBody, type ServiceUpdateBody, UPDATE_MODES } from "../../protocol/services.ts";
 import { noSuchService } from "../../serve/serving.ts";
-import { assertMayUpdate } from "../confine.ts";
-import { checked, previewBody, query, workFields } from "../input.ts";
-import { route } from "../route.ts";
-import { select } from "../selection.ts";
-import { type Intent, previewService, submitService } from "../service-submission.ts";
-import { explainService, serviceView } from "../service-views.ts";
-import type { Services } from "../services.ts";
+import { assertMayUpdate } from "../access/confine.ts";
+import { checked, previewBody, query, workFields } from "../http/input.ts";
+import { route } from "../http/route.ts";
+import type { Services } from "../parts.ts";
+import { type Intent, previewService, submitService } from "../submissions/services.ts";
+import { select } from "../views/selection.ts";
+import { explainService, serviceView } from "../views/services.ts";
 import type { Visit } from "../visit.ts";
 
 const BODIES: Record<"up" | "update", z.ZodType<ServiceUpdateBody>> = {

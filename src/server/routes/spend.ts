@@ -6,11 +6,11 @@ import { hourlyCostOfMachines } from "../../protocol/offer.ts";
 import type { ClusterCost } from "../../protocol/spending.ts";
 import { billsReaching } from "../../state/bills.ts";
 import type { PastCluster } from "../../state/records.ts";
-import { query } from "../input.ts";
-import { isListed, listedOwner } from "../ownership.ts";
-import { route } from "../route.ts";
-import { firstDay, monthStart, spendReport } from "../spend.ts";
-import { acceleratorsOf, dollars } from "../views.ts";
+import { isListed, listedOwner } from "../access/ownership.ts";
+import { query } from "../http/input.ts";
+import { route } from "../http/route.ts";
+import { firstDay, monthStart, spendReport } from "../spend/report.ts";
+import { acceleratorsOf, dollars } from "../views/clusters.ts";
 
 const DEFAULT_DAYS = 30;
 const MAX_DAYS = 366;

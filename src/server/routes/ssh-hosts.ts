@@ -1,8 +1,8 @@
 import * as z from "zod";
 import type { ClusterRecord } from "../../state/records.ts";
-import { query } from "../input.ts";
-import { route } from "../route.ts";
-import { isReachable } from "../ssh-aliases.ts";
+import { query } from "../http/input.ts";
+import { route } from "../http/route.ts";
+import { isReachable } from "../ssh/aliases.ts";
 
 export const sshHostRoutes = [
   route({

@@ -7,11 +7,11 @@ import { splice } from "../../base/splice.ts";
 import { PORT_CONNECTED } from "../../protocol/agent.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { AgentClient } from "../../transport/agent-client.ts";
-import { assertMayEnter } from "../confine.ts";
+import { assertMayEnter } from "../access/confine.ts";
+import { assertOwnsCluster } from "../access/ownership.ts";
 import { withNodes } from "../head-access.ts";
-import { assertOwnsCluster } from "../ownership.ts";
-import { type Call, route } from "../route.ts";
-import { acceptTunnel, assertUpgrade } from "../tunnels.ts";
+import { type Call, route } from "../http/route.ts";
+import { acceptTunnel, assertUpgrade } from "../http/tunnels.ts";
 
 type NodeCall = Call<"/:name/:node", unknown, unknown>;
 

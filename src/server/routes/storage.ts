@@ -3,14 +3,14 @@ import * as z from "zod";
 import { homeLayout } from "../../base/home.ts";
 import type { StorageDeleteBody, StorageInfo } from "../../protocol/buckets.ts";
 import { summarize } from "../../protocol/failure.ts";
+import type { Users } from "../../state/dependents.ts";
 import type { BucketRecord } from "../../state/records.ts";
-import type { Users } from "../../state/users.ts";
 import { bucketUrl } from "../../storage/storage.ts";
 import { noticeAutodowns } from "../autodowns.ts";
-import { flag, query } from "../input.ts";
-import { route } from "../route.ts";
-import { select } from "../selection.ts";
-import type { Services } from "../services.ts";
+import { flag, query } from "../http/input.ts";
+import { route } from "../http/route.ts";
+import type { Services } from "../parts.ts";
+import { select } from "../views/selection.ts";
 
 const listQuery = z.object({ names: query.list, all_users: query.flag });
 const deleteBody: z.ZodType<StorageDeleteBody> = z.strictObject({

@@ -4,11 +4,11 @@ import { hourlyCostOf, type Orphan } from "../../clusters/sweep.ts";
 import { toFailure } from "../../protocol/failure.ts";
 import type { OrphanInfo, SweepBody } from "../../protocol/spending.ts";
 import type { Providers } from "../../providers/registry.ts";
-import { configSchema } from "../input.ts";
-import { route } from "../route.ts";
-import type { Services } from "../services.ts";
+import { configSchema } from "../http/input.ts";
+import { route } from "../http/route.ts";
+import type { Services } from "../parts.ts";
 import { settingsFor } from "../settings.ts";
-import { dollars } from "../views.ts";
+import { dollars } from "../views/clusters.ts";
 
 const sweepBody: z.ZodType<SweepBody> = z.strictObject({
   remove: z.array(z.string()).optional(),

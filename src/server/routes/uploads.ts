@@ -1,7 +1,7 @@
 import { failure } from "../../protocol/failure.ts";
 import { UPLOAD_ID } from "../../protocol/submission.ts";
-import { route } from "../route.ts";
-import { acceptTunnel } from "../tunnels.ts";
+import { route } from "../http/route.ts";
+import { acceptTunnel } from "../http/tunnels.ts";
 
 export const uploadRoutes = [
   route({

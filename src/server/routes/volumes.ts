@@ -5,14 +5,14 @@ import { AloftError } from "../../protocol/failure.ts";
 import type { VolumeApplied, VolumeApplyBody, VolumeDeleteBody, VolumeInfo } from "../../protocol/volumes.ts";
 import type { ClusterRecord } from "../../state/records.ts";
 import { loadVolumeFile } from "../../task/volume-file.ts";
+import { assertMayApplyVolume } from "../access/confine.ts";
 import { noticeAutodowns } from "../autodowns.ts";
-import { assertMayApplyVolume } from "../confine.ts";
-import { configSchema, flag, query, source, text } from "../input.ts";
-import { route } from "../route.ts";
-import { select } from "../selection.ts";
+import { configSchema, flag, query, source, text } from "../http/input.ts";
+import { route } from "../http/route.ts";
 import { settingsFor } from "../settings.ts";
+import { select } from "../views/selection.ts";
+import { type Listed, listVolumes, volumeViews } from "../views/volumes.ts";
 import type { Visit } from "../visit.ts";
-import { type Listed, listVolumes, volumeViews } from "../volume-views.ts";
 
 /** How long a command waits to learn of autodowns, which free volumes. */
 const CATCH_UP_MS = 5000;

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { SshAliases } from "../../../src/server/ssh-aliases.ts";
+import { SshAliases } from "../../../src/server/ssh/aliases.ts";
 import { scratch } from "../../support/scratch.ts";
 
 test("a remote user's cluster takes no host name on the server, and leaves its SSH config alone", async () => {

@@ -3,7 +3,7 @@ import * as fs from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { nodeAlias } from "../../../src/protocol/ssh-alias.ts";
-import { SshAccess } from "../../../src/server/ssh-access.ts";
+import { SshAccess } from "../../../src/server/ssh/access.ts";
 import { scratch, writeFiles } from "../../support/scratch.ts";
 
 const cluster = (name, nodes = 1) => ({ name, nodes, nameOnCloud: `${name}-1a2b` });

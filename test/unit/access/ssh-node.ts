@@ -1,6 +1,6 @@
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { SshAccess } from "../../../src/server/ssh-access.ts";
+import { SshAccess } from "../../../src/server/ssh/access.ts";
 import { scratch, writeFiles } from "../../support/scratch.ts";
 import { bundle } from "./bundle.ts";
 

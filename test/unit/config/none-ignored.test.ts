@@ -24,7 +24,7 @@ import * as slurm from "../../../src/providers/slurm/settings.ts";
 import { Hosts } from "../../../src/providers/ssh/hosts.ts";
 import { allLabels } from "../../../src/providers/vm/labels.ts";
 import { loginFor } from "../../../src/providers/vm/settings.ts";
-import { SshAliases } from "../../../src/server/ssh-aliases.ts";
+import { SshAliases } from "../../../src/server/ssh/aliases.ts";
 import { CLOUDS, STORAGE_CLOUDS } from "../../../src/task/clouds.ts";
 import { resources } from "../../support/resource-request.ts";
 import { type Leaf, leavesOf, samplesOf, withValue } from "../../support/schema-leaves.ts";

@@ -9,7 +9,7 @@ import { contextOf } from "../../../src/config/remote/settings.ts";
 import { isAllowedWebhook } from "../../../src/config/remote/webhooks.ts";
 import { configSchema } from "../../../src/config/schema.ts";
 import { Providers, REGISTRATIONS } from "../../../src/providers/registry.ts";
-import { FIELD_CHECKS, FIELDS_FOR_ANYONE, FIELDS_OF_PATHS } from "../../../src/server/confine-task.ts";
+import { FIELD_CHECKS, FIELDS_FOR_ANYONE, FIELDS_OF_PATHS } from "../../../src/server/access/confine-task.ts";
 import { hintsOf } from "../../../src/task/document/forms.ts";
 import { taskSettings } from "../../../src/task/schema/settings.ts";
 import { task } from "../../../src/task/schema/task.ts";

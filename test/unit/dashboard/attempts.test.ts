@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { addToHistory } from "../../../src/jobs/history.ts";
-import { attemptViews } from "../../../src/server/job-attempts.ts";
+import { attemptViews } from "../../../src/server/views/job-attempts.ts";
 
 const world = { clock: { now: () => 3_600_000 }, providers: { displayName: () => "AWS" } };
 const offer = {

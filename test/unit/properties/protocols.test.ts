@@ -14,7 +14,7 @@ import { linesOf } from "../../../src/client/follow-request.ts";
 import { loadConfig } from "../../../src/config/load.ts";
 import { AGENT_CALLS } from "../../../src/protocol/agent.ts";
 import { AloftError } from "../../../src/protocol/failure.ts";
-import { checked, REQUEST_BODIES } from "../../../src/server/input.ts";
+import { checked, REQUEST_BODIES } from "../../../src/server/http/input.ts";
 import { Channel } from "../../../src/sync/channel.ts";
 import * as sync from "../../../src/sync/messages.ts";
 import { receiveTree } from "../../../src/sync/receive.ts";

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { systemClock } from "../../../src/base/clock.ts";
 import { Buckets } from "../../../src/buckets/buckets.ts";
 import { Clusters } from "../../../src/clusters/clusters.ts";
-import { select } from "../../../src/server/selection.ts";
+import { select } from "../../../src/server/views/selection.ts";
 import { openDatabase } from "../../../src/state/database.ts";
 import { JobStore } from "../../../src/state/job-store.ts";
 import { Store } from "../../../src/state/store.ts";

@@ -3,7 +3,7 @@ import { randomBytes, randomUUID } from "node:crypto";
 import * as fs from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { UploadArea } from "../../../src/server/upload-area.ts";
+import { UploadArea } from "../../../src/server/uploads/area.ts";
 import { Storage } from "../../../src/storage/storage.ts";
 import { Channel } from "../../../src/sync/channel.ts";
 import { encodeFileHeader, encodeHello, encodeListing, FRAME, KIND } from "../../../src/sync/messages.ts";

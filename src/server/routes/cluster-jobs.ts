@@ -1,0 +1,119 @@
+// A cluster's queue and logs. The head is their only keeper, so these ask it.
+
+import { once } from "node:events";
+import * as z from "zod";
+import type { CancelBody } from "../../protocol/api.ts";
+import { failure } from "../../protocol/failure.ts";
+import { assertOwns, isOwn } from "../../state/owners.ts";
+import { assertAdmin, assertOwnsCluster } from "../access/ownership.ts";
+import { askHead, type HeadCall, withNodes } from "../head-access.ts";
+import { cancelBody, query } from "../http/input.ts";
+import { route } from "../http/route.ts";
+
+const whichLog = { file: query.text, rank: query.count };
+const queueQuery = z.object({ skip_finished: query.flag });
+const jobQuery = z.object({ ...whichLog, tail: query.count });
+const logQuery = z.object({ ...whichLog, offset: query.count, follow: query.flag });
+const hookQuery = z.object({ event: query.text.pipe(z.enum(["stop", "preemption", "down"]).optional()) });
+
+function cancelJobs({ visit, params, body, signal }: HeadCall & { body: CancelBody }) {
+  const { caller, pool, world } = visit;
+  const { request_id: requestId = world.clock.uuid(), job_ids: ids = [], all = false } = body;
+  if (body.all_users) assertAdmin(caller, "cancel the jobs of all users");
+  return withNodes(visit, params.name, signal, async (cluster, reach) => {
+    assertOwnsCluster(caller, cluster);
+    const unfinished = await pool.call(cluster, 0, "jobs", { skipFinished: true }, reach);
+    const users = new Set([caller.user.id]);
+    for (const job of unfinished) {
+      const user = { id: job.user_hash, name: job.username };
+      if (ids.includes(job.job_id)) assertOwns(caller, `Job ${job.job_id} on ${cluster.name}`, user);
+      if (isOwn(caller, user)) users.add(user.id);
+    }
+    return pool.call(
+      cluster,
+      0,
+      "cancel",
+      { requestId, ids, all, users: body.all_users ? undefined : [...users] },
+      reach,
+    );
+  });
+}
+
+export const jobRoutes = [
+  route({
+    id: "listClusterJobs",
+    method: "GET",
+    path: "/clusters/:name/jobs",
+    summary: "List the jobs on a cluster",
+    access: "viewer",
+    query: queueQuery,
+    reply: { json: "Job[]" },
+    handle: (call) => askHead(call, "jobs", { skipFinished: !!call.query.skip_finished }),
+  }),
+  route({
+    id: "getClusterJob",
+    method: "GET",
+    path: "/clusters/:name/jobs/:id",
+    summary: "Describe a job on a cluster, and its log. The id may be `latest`",
+    access: "viewer",
+    query: jobQuery,
+    reply: { json: "JobLog" },
+    handle(call) {
+      const { id } = call.params;
+      return askHead(call, "jobLog", { job: id === "latest" ? id : jobId(id), ...call.query });
+    },
+  }),
+  route({
+    id: "getHookLog",
+    method: "GET",
+    path: "/clusters/:name/hook-log",
+    summary: "Give the output of a cluster's hook",
+    access: "viewer",
+    query: hookQuery,
+    reply: { json: "HookLog" },
+    handle: (call) => askHead(call, "hookLog", call.query),
+  }),
+  route({
+    id: "cancelClusterJobs",
+    method: "POST",
+    path: "/clusters/:name/cancel",
+    summary: "Cancel jobs on a cluster",
+    access: "user",
+    body: cancelBody,
+    reply: { json: "CancelResult" },
+    handle: cancelJobs,
+  }),
+  route({
+    id: "readClusterJobLog",
+    method: "GET",
+    path: "/clusters/:name/jobs/:id/log",
+    summary: "Read or follow the log of a job on a cluster, from a byte on",
+    access: "viewer",
+    query: logQuery,
+    reply: "bytes",
+    async handle({ visit, params, query: { offset = 0, follow = true, ...which }, signal, outgoing }) {
+      const request = { job: jobId(params.id), offset, follow, ...which };
+      const relay = async (chunks: AsyncIterable<Buffer>) => {
+        for await (const chunk of chunks) {
+          if (!outgoing.headersSent) outgoing.writeHead(200, { "content-type": "application/octet-stream" });
+          if (!outgoing.write(chunk)) await once(outgoing, "drain", { signal });
+        }
+      };
+      try {
+        await withNodes(visit, params.name, signal, (cluster, reach) =>
+          visit.pool.use(cluster, 0, reach, (head) => relay(head.open("log", request, signal).end())),
+        );
+        outgoing.end();
+      } catch (error) {
+        if (!outgoing.headersSent) throw error;
+        // Cut off, not ended, so that no reader takes it for the whole log. It learns why when it resumes.
+        outgoing.socket?.end();
+      }
+    },
+  }),
+];
+
+function jobId(text: string): number {
+  if (/^\d{1,15}$/.test(text)) return Number(text);
+  throw failure("invalid_request", `A job's id is a whole number, and ${text} is not.`);
+}
