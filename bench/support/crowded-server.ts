@@ -6,7 +6,7 @@ import { homeLayout } from "../../src/base/home.ts";
 import { limitHeapGrowth } from "../../src/base/memory.ts";
 import { listenOnSocket } from "../../src/base/sockets.ts";
 import { createApp } from "../../src/server/app.ts";
-import type { Services } from "../../src/server/parts.ts";
+import type { Parts } from "../../src/server/parts.ts";
 import { openDatabase } from "../../src/state/database.ts";
 import { SimJobUser } from "../../test/sim/frame/job-user.ts";
 import { Simulation } from "../../test/sim/frame/simulation.ts";
@@ -41,8 +41,8 @@ async function serve(home: string, count: number): Promise<void> {
     await sim.sleep(60 * SECOND);
 
     const { world, clusters, jobs } = await sim.ask(async (server) => server);
-    const services = { home, world, clusters, jobs, caughtUp: Promise.resolve() } as Services;
-    const app = createApp(services, () => process.exit(0));
+    const parts = { home, world, clusters, jobs, caughtUp: Promise.resolve() } as Parts;
+    const app = createApp(parts, () => process.exit(0));
     await listenOnSocket(createServer(getRequestListener(app.fetch)), socket);
     sim.time.keepToWallClock();
     const report = () => process.send?.({ polls, lagMs: sim.time.lagMs, cpu: process.cpuUsage() });

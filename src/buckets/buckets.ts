@@ -6,7 +6,7 @@ import type { World } from "../clusters/world.ts";
 import type { Config } from "../config/load.ts";
 import type { StorageDeleteBody, StorageDeleted } from "../protocol/buckets.ts";
 import { AloftError, failure, isFailure, summarize, toFailure } from "../protocol/failure.ts";
-import { assertUnused, findUsers, type Users } from "../state/dependents.ts";
+import { assertUnused, type Dependents, findDependents } from "../state/dependents.ts";
 import type { JobStore } from "../state/job-store.ts";
 import { type Actor, assertOwns } from "../state/owners.ts";
 import type { BucketMount, BucketRecord } from "../state/records.ts";
@@ -66,8 +66,8 @@ export class Buckets {
     this.#wake.notify();
   }
 
-  users(): Promise<(url: string) => Users> {
-    return findUsers(this.#world.store, this.#jobStore, {
+  users(): Promise<(url: string) => Dependents> {
+    return findDependents(this.#world.store, this.#jobStore, {
       ofWork: ({ buckets }) => urlsIn(buckets),
       ofCluster: ({ buckets, temporaryBuckets = [] }) => [...urlsIn(buckets?.mounts), ...temporaryBuckets],
     });

@@ -1,11 +1,11 @@
 // What those who run a server read: its health, its log, and what it answers for.
-import type { ReplicaInfo } from "./replicas.ts";
+import type { ServerReplicaInfo } from "./replicas.ts";
 
 /** Anyone may ask for this, so it says no more. */
 export interface Health {
   status: "healthy" | "unhealthy";
   api_version: number;
-  replica?: Pick<ReplicaInfo, "role">;
+  replica?: Pick<ServerReplicaInfo, "role">;
 }
 
 export type LogLevel = "info" | "warn" | "error";

@@ -1,5 +1,5 @@
 /** One of the servers that share a PostgreSQL database. */
-export interface ReplicaInfo {
+export interface ServerReplicaInfo {
   name: string;
   /** The active one holds the lease and runs the loops. A standby passes requests on to it. */
   role: "active" | "standby";

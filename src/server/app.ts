@@ -19,7 +19,7 @@ import { type ApiEnv, dispatch } from "./http/dispatch.ts";
 import { greetRemoteClient } from "./http/remote-clients.ts";
 import { log } from "./monitoring/log.ts";
 import { observeRequests } from "./monitoring/observe.ts";
-import type { Services } from "./parts.ts";
+import type { Parts } from "./parts.ts";
 import { ROUTES } from "./routes/index.ts";
 
 const HTTP_STATUSES: Partial<Record<FailureClass, ContentfulStatusCode>> = {
@@ -51,12 +51,12 @@ function httpStatusOf(refusal: Failure): ContentfulStatusCode {
   return STATUSES_BY_CODE[refusal.code ?? ""] ?? HTTP_STATUSES[refusal.class] ?? 502;
 }
 
-export function createApp(services: Services, shutDown: (reason: string) => void) {
+export function createApp(parts: Parts, shutDown: (reason: string) => void) {
   const app = new Hono<ApiEnv>();
   app.use(observeRequests(ROUTES));
 
-  app.use(auditCalls(services));
-  const gate = new Gate(services);
+  app.use(auditCalls(parts));
+  const gate = new Gate(parts);
   app.use(async (c, next) => {
     gate.admit(c);
     if (c.var.visit.caller.isRemote) {

@@ -1,12 +1,12 @@
 import { settlesWithin } from "../base/async.ts";
 import type { ClusterRecord } from "../state/records.ts";
-import type { Services } from "./parts.ts";
+import type { Parts } from "./parts.ts";
 
 const CATCH_UP_MS = 5000;
 
 /** An autodown frees what its cluster used, and may not have been seen yet. */
 export async function noticeAutodowns(
-  { world, clusters }: Services,
+  { world, clusters }: Parts,
   matters: (cluster: ClusterRecord) => boolean,
 ): Promise<void> {
   const all = await world.store.clusters({ managed: false });

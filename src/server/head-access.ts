@@ -6,13 +6,13 @@ import type { Reach } from "../clusters/world.ts";
 import type { CallName, CallRequest } from "../protocol/agent.ts";
 import { AloftError, type Failure, isFailure, summarize } from "../protocol/failure.ts";
 import type { ClusterRecord } from "../state/records.ts";
-import type { Services } from "./parts.ts";
+import type { Parts } from "./parts.ts";
 import { reasonForEnd } from "./views/explain.ts";
 import type { Visit } from "./visit.ts";
 
 /** A cluster that is only partly up is tried too: that is when its logs and files are needed most. */
 export async function withNodes<T>(
-  { world, clusters }: Services,
+  { world, clusters }: Parts,
   name: string,
   signal: AbortSignal,
   work: (cluster: ClusterRecord, reach: Reach) => Promise<T>,

@@ -9,7 +9,7 @@ import { type Attach, TcpListeners } from "./access/tcp.ts";
 import { createApp } from "./app.ts";
 import { responseToUpgrade } from "./http/tunnels.ts";
 import { log } from "./monitoring/log.ts";
-import { type Services, startServices } from "./parts.ts";
+import { type Parts, startParts } from "./parts.ts";
 
 /** Time for the last replies to go out. Everything else is on record, and the next server resumes it. */
 const SHUTDOWN_GRACE_MS = 30;
@@ -25,8 +25,8 @@ export interface Listeners {
   close(): void;
 }
 
-export function createHandler(services: Services, shutDown: (reason: string) => void): Handler {
-  const app = createApp(services, shutDown);
+export function createHandler(parts: Parts, shutDown: (reason: string) => void): Handler {
+  const app = createApp(parts, shutDown);
   function answer(incoming: IncomingMessage, outgoing: ServerResponse): Promise<void> {
     // A path that cannot be read is refused as an unknown one is, so that it too needs a token.
     const errorHandler = (error: unknown) =>
@@ -94,16 +94,12 @@ export function stopper(stopListening: () => void, atLast: () => void): (reason:
 
 /** Serves the API from SQLite. Returns the function that ends the process. */
 export async function listen(home: string): Promise<(reason: string) => void> {
-  const services = await startServices(home, async () => (await opening).baseUrl());
+  const parts = await startParts(home, async () => (await opening).baseUrl());
   const shutDown = stopper(
     () => void opening.then((listeners) => listeners.close()),
-    () => services.pool.closeAll(),
+    () => parts.pool.closeAll(),
   );
-  const opening: Promise<Listeners> = openListeners(
-    home,
-    services.settings,
-    createHandler(services, shutDown),
-  );
+  const opening: Promise<Listeners> = openListeners(home, parts.settings, createHandler(parts, shutDown));
   await opening;
   return shutDown;
 }

@@ -1,9 +1,7 @@
 // Wires the server's parts to the real world.
 
-import { createHash } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { readFileSync } from "node:fs";
-import { hostname, userInfo } from "node:os";
 import { join } from "node:path";
 import type { Kysely } from "kysely";
 import { BalancerProcesses } from "../balancer/balancers.ts";
@@ -29,7 +27,7 @@ import { Jobs } from "../jobs/jobs.ts";
 import type { Progress } from "../protocol/api.ts";
 import { readDeployment } from "../protocol/deployment.ts";
 import { withholdInternalErrors } from "../protocol/failure.ts";
-import type { ReplicaInfo } from "../protocol/replicas.ts";
+import type { ServerReplicaInfo } from "../protocol/replicas.ts";
 import { Providers, REGISTRATIONS } from "../providers/registry.ts";
 import { ServiceFolders } from "../serve/files.ts";
 import { isPortFree } from "../serve/ports.ts";
@@ -39,7 +37,6 @@ import { billsReaching } from "../state/bills.ts";
 import type { Tables } from "../state/database.ts";
 import { openHomeSqlite } from "../state/home-database.ts";
 import { JobStore } from "../state/job-store.ts";
-import { isTeamId } from "../state/owners.ts";
 import type { User } from "../state/records.ts";
 import { Store } from "../state/store.ts";
 import { tendLog } from "../state/write-ahead-log.ts";
@@ -47,6 +44,7 @@ import { Storage } from "../storage/storage.ts";
 import { Volumes } from "../volumes/volumes.ts";
 import { Accounts } from "./access/accounts.ts";
 import { AuditLog } from "./access/audit-log.ts";
+import { currentUser } from "./access/home-owner.ts";
 import { Changes } from "./changes.ts";
 import { logUnexpected, openLog } from "./monitoring/log.ts";
 import { countChange, recoveries } from "./monitoring/metrics.ts";
@@ -56,12 +54,12 @@ import { turnTaker } from "./turn-taker.ts";
 import { Uploads } from "./uploads/uploads.ts";
 import { Overview } from "./views/overview.ts";
 
-/** How long the first `status` after a restart waits to learn of autostops that fired meanwhile. */
 /** Of each task's output. */
 const TEAM_LOG_GB = 2;
+/** How long the first `status` after a restart waits to learn of autostops that fired meanwhile. */
 const CATCH_UP_MS = 3000;
 
-export interface Services {
+export interface Parts {
   home: string;
   /** The private socket has one user: the home's owner. */
   owner: User;
@@ -69,7 +67,7 @@ export interface Services {
   settings: ServerSettings;
   database: Kysely<Tables>;
   /** Set if the database is PostgreSQL. */
-  replica?: ReplicaInfo;
+  replica?: ServerReplicaInfo;
   accounts: Accounts;
   budgets: Budgets;
   audit: AuditLog;
@@ -98,11 +96,11 @@ export interface Services {
 }
 
 /** `shared` is given by the replica that holds the lease on a PostgreSQL database. */
-export async function startServices(
+export async function startParts(
   home: string,
-  baseUrl: Services["baseUrl"],
-  shared?: Pick<Services, "database" | "replica">,
-): Promise<Services> {
+  baseUrl: Parts["baseUrl"],
+  shared?: Pick<Parts, "database" | "replica">,
+): Promise<Parts> {
   const settings = loadServerSettings(home);
   openLog(home, settings.log);
   const isForTeam = shared !== undefined || readDeployment(home) !== undefined;
@@ -119,7 +117,7 @@ export async function startServices(
   const agent = { content: readFileSync(join(__dirname, "agent.cjs")), build: BUILD };
   const providers = new Providers(REGISTRATIONS, { home, agent, catalog: new Catalog(home) });
   const aliases = new SshAliases(home, providers, join(__dirname, "..", "bin", "aloft"));
-  const requestUpdates: Services["requestUpdates"] = new EventEmitter();
+  const requestUpdates: Parts["requestUpdates"] = new EventEmitter();
   requestUpdates.setMaxListeners(0);
   const changes = new Changes();
   const pool = new AgentPool(providers, (name) => void clusters.refresh([name]));
@@ -164,7 +162,7 @@ export async function startServices(
     home,
     settings.limits?.job_log_gb ?? (isForTeam ? TEAM_LOG_GB : undefined),
   );
-  const jobUpdates: Services["jobUpdates"] = new EventEmitter();
+  const jobUpdates: Parts["jobUpdates"] = new EventEmitter();
   jobUpdates.setMaxListeners(0);
   const jobStore = new JobStore(database);
   const volumes = new Volumes(world, jobStore);
@@ -241,16 +239,4 @@ export async function startServices(
     changes,
     caughtUp,
   };
-}
-
-function currentUser(): User {
-  let name: string;
-  try {
-    name = userInfo().username;
-  } catch {
-    name = process.env.USER ?? `uid${process.getuid?.()}`; // Containers often run as a user with no name.
-  }
-  const derived = createHash("sha256").update(`${name}@${hostname()}`).digest("hex").slice(0, 8);
-  const chosen = process.env.SKYPILOT_USER_ID;
-  return { id: chosen && !isTeamId(chosen) ? chosen : derived, name };
 }

@@ -2,7 +2,7 @@ import { failure } from "../protocol/failure.ts";
 import type { Role } from "../protocol/roles.ts";
 import type { TokenRecord } from "../state/account-store.ts";
 import type { User } from "../state/records.ts";
-import type { Services } from "./parts.ts";
+import type { Parts } from "./parts.ts";
 
 export interface Caller {
   user: User;
@@ -17,7 +17,7 @@ export interface Caller {
 export const NOBODY: Caller = { user: { id: "", name: "" }, role: "viewer", isRemote: true };
 
 /** The server's parts, and who is asking. Whatever depends on who asks takes this, so that it cannot be left out. */
-export interface Visit extends Services {
+export interface Visit extends Parts {
   caller: Caller;
   /** The name or address by which a remote caller reached this machine. */
   reachedAs?: string;

@@ -6,7 +6,7 @@ import { type JobStore, statusOf } from "./job-store.ts";
 import type { ClusterRecord, Work } from "./records.ts";
 import type { Store } from "./store.ts";
 
-export interface Users {
+export interface Dependents {
   clusters: string[];
   jobs: number[];
   services?: string[];
@@ -19,11 +19,11 @@ export interface Uses {
 }
 
 /** A job becomes a request, and a request a cluster. They are read in that order, so none slips between reads. */
-export async function findUsers(
+export async function findDependents(
   store: Store,
   jobStore: JobStore,
   uses: Uses,
-): Promise<(name: string) => Users> {
+): Promise<(name: string) => Dependents> {
   const found = new Map<string, Set<string | number>>();
   function note(user: string | number, names: string[]): void {
     for (const name of names) found.set(name, (found.get(name) ?? new Set()).add(user));
@@ -60,7 +60,11 @@ export async function findUsers(
 }
 
 /** Throws if there are any. `what` begins a sentence. */
-export function assertUnused(what: string, code: string, { clusters, jobs, services = [] }: Users): void {
+export function assertUnused(
+  what: string,
+  code: string,
+  { clusters, jobs, services = [] }: Dependents,
+): void {
   const users = [
     ...clusters.map((cluster) => `cluster ${cluster}`),
     ...jobs.map((id) => `managed job ${id}`),

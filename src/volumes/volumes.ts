@@ -9,7 +9,7 @@ import type { Config } from "../config/load.ts";
 import { AloftError, type Failure, failure, isFailure, summarize, toFailure } from "../protocol/failure.ts";
 import type { VolumeDeleteBody, VolumeDeleted } from "../protocol/volumes.ts";
 import type { VolumeCondition } from "../providers/provider.ts";
-import { assertUnused, findUsers, type Users } from "../state/dependents.ts";
+import { assertUnused, type Dependents, findDependents } from "../state/dependents.ts";
 import type { JobStore } from "../state/job-store.ts";
 import { type Actor, assertOwns } from "../state/owners.ts";
 import type { VolumeRecord } from "../state/records.ts";
@@ -60,8 +60,8 @@ export class Volumes {
     await Promise.allSettled(unsettled.map(({ volume }) => this.settle(volume)));
   }
 
-  users(): Promise<(volume: string) => Users> {
-    return findUsers(this.#world.store, this.#jobStore, {
+  users(): Promise<(volume: string) => Dependents> {
+    return findDependents(this.#world.store, this.#jobStore, {
       ofWork: ({ task }) => volumeNamesIn(task.volumes),
       ofCluster: ({ demand, fleet }) =>
         volumeNamesIn([...(demand.volumes ?? []), ...(fleet?.allocation.volumes ?? [])]),

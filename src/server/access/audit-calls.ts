@@ -4,7 +4,7 @@ import { toFailure } from "../../protocol/failure.ts";
 import type { AuditRecord } from "../../state/account-store.ts";
 import type { ApiEnv } from "../http/dispatch.ts";
 import { TUNNEL_OPENED } from "../http/tunnels.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import { arrivalOf } from "./arrival.ts";
 
 const REFUSALS = [401, 403, 413, 429];
@@ -17,7 +17,7 @@ const SUBJECT_KEYS = [
   ...["user", "role", "monthly_budget", "purge", "force", "delete", "dry_run"],
 ];
 
-export function auditCalls({ audit }: Services): MiddlewareHandler<ApiEnv> {
+export function auditCalls({ audit }: Parts): MiddlewareHandler<ApiEnv> {
   return async (c, next) => {
     let isRecorded = false;
     // At once, since a tunnel may last for days.

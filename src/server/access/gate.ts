@@ -3,7 +3,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Context } from "hono";
 import { failure } from "../../protocol/failure.ts";
 import type { ApiEnv } from "../http/dispatch.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import { type Caller, NOBODY, unauthenticated } from "../visit.ts";
 import { arrivalOf } from "./arrival.ts";
 import { RateLimit } from "./rate-limit.ts";
@@ -19,28 +19,28 @@ const BAD_TOKENS = { perSecond: 5, burst: 500 };
 const UNREAD_BODY_TIMEOUT_MS = 2000;
 
 export class Gate {
-  readonly #services: Services;
+  readonly #parts: Parts;
   readonly #perSecond: number;
   readonly #requests: RateLimit;
   readonly #badTokens = new RateLimit(BAD_TOKENS);
 
-  constructor(services: Services) {
-    this.#services = services;
-    this.#perSecond = services.settings.limits?.requests_per_second ?? DEFAULT_REQUESTS_PER_SECOND;
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    this.#perSecond = parts.settings.limits?.requests_per_second ?? DEFAULT_REQUESTS_PER_SECOND;
     this.#requests = new RateLimit({ perSecond: this.#perSecond, burst: this.#perSecond * BURST_SECONDS });
   }
 
   /** Sets the call's `visit`, or throws its refusal. */
   admit(c: Context<ApiEnv>): void {
     const { incoming, outgoing } = c.env;
-    const { accounts, owner } = this.#services;
+    const { accounts, owner } = this.#parts;
     if (!arrivalOf(incoming).isRemote) {
-      c.set("visit", { ...this.#services, caller: { user: owner, role: "admin", isRemote: false } });
+      c.set("visit", { ...this.#parts, caller: { user: owner, role: "admin", isRemote: false } });
       return;
     }
     outgoing.once("finish", () => dropIfStillSending(incoming));
     const caller = this.#identify(c);
-    c.set("visit", { ...this.#services, caller });
+    c.set("visit", { ...this.#parts, caller });
     if (caller === NOBODY) return;
     this.#assertWithinLimits(caller, outgoing);
     outgoing.once("close", accounts.openCalls.add(caller, incoming.socket));
@@ -62,7 +62,7 @@ export class Gate {
   /** The token is tried first, so that a neighbour's failures never shut out a good one. */
   #authenticate(secret: string, incoming: IncomingMessage, outgoing: ServerResponse): Caller {
     try {
-      return this.#services.accounts.authenticate(secret);
+      return this.#parts.accounts.authenticate(secret);
     } catch (refusal) {
       const wait = this.#badTokens.take(arrivalOf(incoming).address);
       if (wait === 0) throw refusal;
@@ -71,7 +71,7 @@ export class Gate {
   }
 
   #assertWithinLimits({ user }: Caller, outgoing: ServerResponse): void {
-    const { accounts, settings } = this.#services;
+    const { accounts, settings } = this.#parts;
     const wait = this.#requests.take(user.id);
     if (wait > 0) {
       throw tooMany(outgoing, wait, `You are over the limit of ${this.#perSecond} requests a second.`);

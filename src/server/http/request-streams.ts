@@ -4,7 +4,7 @@ import { Notifier } from "../../base/async.ts";
 import type { Progress, RequestUpdate } from "../../protocol/api.ts";
 import { isRequestFinished } from "../../protocol/statuses.ts";
 import type { RequestRecord } from "../../state/records.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import { requestView } from "../views/clusters.ts";
 import { JSON_LINES, whenClientLeaves, writeLine } from "./responses.ts";
 
@@ -12,7 +12,7 @@ const PROGRESS_INTERVAL_MS = 80;
 
 /** Events come from the database, so that a reader can resume at any of them. */
 export async function streamUpdates(
-  { world, requestUpdates }: Services,
+  { world, requestUpdates }: Parts,
   { id, clusterName, status }: RequestRecord,
   { after, follow }: { after: number; follow: boolean },
   outgoing: ServerResponse,
@@ -69,7 +69,7 @@ export async function streamUpdates(
 }
 
 /** The uploads of a `jobs launch` that is under way, until the reader leaves. */
-export function streamProgress({ requestUpdates }: Services, id: string, outgoing: ServerResponse): void {
+export function streamProgress({ requestUpdates }: Parts, id: string, outgoing: ServerResponse): void {
   function onUpdate(progress?: Progress): void {
     if (progress && !outgoing.writableNeedDrain) writeLine(outgoing, progress);
   }

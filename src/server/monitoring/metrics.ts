@@ -4,7 +4,7 @@ import { FAILURE_CLASSES } from "../../protocol/failure.ts";
 import { MANAGED_JOB_STATUSES } from "../../protocol/managed-jobs.ts";
 import type { ClusterStatus } from "../../protocol/statuses.ts";
 import type { Change } from "../../state/store.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import { serviceStatus } from "../views/services.ts";
 import { Counter, gauge, Histogram, type Labels } from "./prometheus.ts";
 
@@ -35,7 +35,7 @@ export function countChange({ request, event }: Change): void {
   if (event?.failure) failures.add({ class: event.failure.class });
 }
 
-export async function renderMetrics({ world, jobs, serving, replica }: Services): Promise<string> {
+export async function renderMetrics({ world, jobs, serving, replica }: Parts): Promise<string> {
   const clusters = await world.store.clusters();
   const jobCounts = await jobs.count({});
   const dollars = clusters.reduce((sum, { usage }) => sum + (usage.running?.hourlyCost ?? 0), 0);

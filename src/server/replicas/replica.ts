@@ -12,7 +12,7 @@ import { isUnreachable } from "../../state/postgres/session.ts";
 import { setUpDatabase } from "../../state/postgres/set-up.ts";
 import { createHandler, type Listeners, openListeners, stopper } from "../listen.ts";
 import { log, logAt, openLog } from "../monitoring/log.ts";
-import { type Services, startServices } from "../parts.ts";
+import { type Parts, startParts } from "../parts.ts";
 import { processName } from "./configuration.ts";
 import { DEPOSED, RESTARTED } from "./flags.ts";
 import { Front } from "./front.ts";
@@ -32,7 +32,7 @@ export async function listenAsReplica(
   openLog(home, settings.log);
   // Without its parent, nothing holds this replica's lock.
   process.on("disconnect", () => process.exit(1));
-  const replica = new Replica(home, address, leaseMsOf(settings));
+  const replica = new ServerReplica(home, address, leaseMsOf(settings));
   // Whoever started the server hears what is wrong. Later there is nobody to tell, and an outage is waited out.
   if (!process.argv.includes(RESTARTED)) await replica.lookAtLease();
   replica.listeners = openListeners(home, settings, replica.front);
@@ -56,19 +56,19 @@ function stepDown(reason: string): never {
   process.exit(DEPOSED);
 }
 
-class Replica {
+class ServerReplica {
   readonly front: Front;
   listeners: Promise<Listeners> | undefined;
   readonly shutDown = stopper(
     () => void this.listeners?.then((listeners) => listeners.close()),
-    () => this.#services?.pool.closeAll(),
+    () => this.#parts?.pool.closeAll(),
   );
   readonly #home: string;
   readonly #address: DatabaseAddress;
   readonly #leaseMs: number;
   readonly #keeper: LeaseKeeper;
   #me: Holder | undefined;
-  #services: Services | undefined;
+  #parts: Parts | undefined;
   #followedEpoch: number | undefined;
 
   constructor(home: string, address: DatabaseAddress, leaseMs: number) {
@@ -82,7 +82,7 @@ class Replica {
 
   /** Resolves once this replica is the active one. */
   async standBy(): Promise<void> {
-    while (!this.#services) {
+    while (!this.#parts) {
       await this.lookAtLease().catch((error) => {
         if (!isUnreachable(error)) throw error;
         this.front.noteOutage("lease", error);
@@ -131,11 +131,11 @@ class Replica {
       if (!this.listeners) throw failure("transient", "The server is not listening yet.");
       return (await this.listeners).baseUrl();
     };
-    this.#services = await startServices(this.#home, baseUrl, {
+    this.#parts = await startParts(this.#home, baseUrl, {
       database,
       replica: { name, role: "active", epoch },
     });
-    this.front.lead(createHandler(this.#services, this.shutDown));
+    this.front.lead(createHandler(this.#parts, this.shutDown));
     log(`This replica, ${name}, holds the lease.`, { epoch });
   }
 }

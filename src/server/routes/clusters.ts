@@ -9,7 +9,7 @@ import { assertMayEnter } from "../access/confine.ts";
 import { assertNameIsNotReserved, assertOwnsCluster, isListed, listedOwner } from "../access/ownership.ts";
 import { previewBody, query, REQUEST_BODIES } from "../http/input.ts";
 import { route } from "../http/route.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import { ORDERS } from "../submissions/orders.ts";
 import { previewLaunch } from "../submissions/preview.ts";
 import { clusterView, requestView } from "../views/clusters.ts";
@@ -146,7 +146,7 @@ async function statusReport(visit: Visit, asked: z.infer<typeof statusQuery>): P
 }
 
 /** The cluster of a managed job or a replica answers to its exact name alone, so that no pattern or `--all` reaches it. */
-async function listable({ world, aliases, overview }: Services, names: string[]): Promise<ShownCluster[]> {
+async function listable({ world, aliases, overview }: Parts, names: string[]): Promise<ShownCluster[]> {
   const clusters = [...(await overview.clusters())];
   for (const name of new Set(names.filter((one) => jobOfCluster(one) ?? replicaOfCluster(one)))) {
     const record = await world.store.cluster(name);

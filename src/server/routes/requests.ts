@@ -6,7 +6,7 @@ import { listedOwner } from "../access/ownership.ts";
 import { query } from "../http/input.ts";
 import { streamUpdates } from "../http/request-streams.ts";
 import { route } from "../http/route.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import { requestView } from "../views/clusters.ts";
 
 const listQuery = z.object({
@@ -18,7 +18,7 @@ const listQuery = z.object({
 });
 const eventsQuery = z.object({ after: query.count, follow: query.flag });
 
-async function find({ world: { store } }: Services, idOrPrefix: string): Promise<RequestRecord> {
+async function find({ world: { store } }: Parts, idOrPrefix: string): Promise<RequestRecord> {
   const exact = await store.request(idOrPrefix);
   const [match, other] = exact
     ? [exact]

@@ -8,7 +8,7 @@ import { noSuchService } from "../../serve/serving.ts";
 import { assertMayUpdate } from "../access/confine.ts";
 import { checked, previewBody, query, workFields } from "../http/input.ts";
 import { route } from "../http/route.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import { type Intent, previewService, submitService } from "../submissions/services.ts";
 import { select } from "../views/selection.ts";
 import { explainService, serviceView } from "../views/services.ts";
@@ -28,7 +28,7 @@ const replicaId = z.coerce.number().int().min(1);
 
 const SUMMARIES = { up: "Bring a service up", update: "Give a service a new version" };
 
-function idOf({ serving }: Services, name: string): string {
+function idOf({ serving }: Parts, name: string): string {
   const service = serving.find(name);
   if (!service) throw noSuchService(name);
   return service.id;

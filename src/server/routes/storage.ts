@@ -3,13 +3,13 @@ import * as z from "zod";
 import { homeLayout } from "../../base/home.ts";
 import type { StorageDeleteBody, StorageInfo } from "../../protocol/buckets.ts";
 import { summarize } from "../../protocol/failure.ts";
-import type { Users } from "../../state/dependents.ts";
+import type { Dependents } from "../../state/dependents.ts";
 import type { BucketRecord } from "../../state/records.ts";
 import { bucketUrl } from "../../storage/storage.ts";
 import { noticeAutodowns } from "../autodowns.ts";
 import { flag, query } from "../http/input.ts";
 import { route } from "../http/route.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import { select } from "../views/selection.ts";
 
 const listQuery = z.object({ names: query.list, all_users: query.flag });
@@ -52,7 +52,7 @@ export const storageRoutes = [
   }),
 ];
 
-function viewOf(record: BucketRecord, users: Users, { home, owner }: Services): StorageInfo {
+function viewOf(record: BucketRecord, users: Dependents, { home, owner }: Parts): StorageInfo {
   const { bucket, problem, user = owner } = record;
   return {
     name: bucket.name,

@@ -6,7 +6,7 @@ import type { OrphanInfo, SweepBody } from "../../protocol/spending.ts";
 import type { Providers } from "../../providers/registry.ts";
 import { configSchema } from "../http/input.ts";
 import { route } from "../http/route.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import { settingsFor } from "../settings.ts";
 import { dollars } from "../views/clusters.ts";
 
@@ -44,7 +44,7 @@ export const sweepRoutes = [
   }),
 ];
 
-export function orphanWarnings({ sweeper: { orphans } }: Services): string[] {
+export function orphanWarnings({ sweeper: { orphans } }: Parts): string[] {
   if (orphans.length === 0) return [];
   const cost = orphans.reduce((total, orphan) => total + hourlyCostOf(orphan), 0);
   const what = orphans.length === 1 ? "1 cluster that is" : `${orphans.length} clusters that are`;

@@ -76,19 +76,19 @@ export const volumeRoutes = [
   }),
 ];
 
-async function apply(services: Visit, body: VolumeApplyBody): Promise<VolumeApplied> {
-  const { volumes, world } = services;
+async function apply(visit: Visit, body: VolumeApplyBody): Promise<VolumeApplied> {
+  const { volumes, world } = visit;
   const { spec, warnings: ofFile } = loadVolumeFile(body);
-  assertMayApplyVolume(services, spec);
-  const { config, warnings } = await settingsFor(services, body.config);
-  const application = { spec, config, actor: services.caller, command: body.command ?? null };
+  assertMayApplyVolume(visit, spec);
+  const { config, warnings } = await settingsFor(visit, body.config);
+  const application = { spec, config, actor: visit.caller, command: body.command ?? null };
   const { record, isNew } = await (body.dry_run ? volumes.plan(application) : volumes.add(application));
   if (!body.dry_run) {
     const made = volumes.settle(record.volume).catch(stillOnRecord(spec.name));
     if (body.async) made.catch(ignore);
     else await made;
   }
-  const [volume] = await volumeViews(services, [(await world.store.volume(spec.name)) ?? record]);
+  const [volume] = await volumeViews(visit, [(await world.store.volume(spec.name)) ?? record]);
   return { volume: volume as VolumeInfo, is_new: isNew, warnings: [...ofFile, ...warnings] };
 }
 

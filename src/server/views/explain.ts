@@ -3,7 +3,7 @@ import { noSuchCluster } from "../../clusters/turn.ts";
 import type { Explanation, TimelineEvent } from "../../protocol/api.ts";
 import { type Failure, summarize } from "../../protocol/failure.ts";
 import type { ClusterRecord } from "../../state/records.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import { reasonOf } from "./clusters.ts";
 
 /** The record is the answer. What the head can add is not worth a long wait. */
@@ -11,8 +11,8 @@ const HEAD_TIMEOUT_MS = 3000;
 /** The loss itself, and the beginning and end of the removal. */
 const EVENTS_OF_A_LOSS = 3;
 
-export async function explain(services: Services, name: string): Promise<Explanation> {
-  const { store, clock } = services.world;
+export async function explain(parts: Parts, name: string): Promise<Explanation> {
+  const { store, clock } = parts.world;
   const cluster = await store.cluster(name);
   const events = await store.timeline(name);
   if (!cluster) {
@@ -25,7 +25,7 @@ export async function explain(services: Services, name: string): Promise<Explana
   const { status, step, owed, failure, problem } = cluster;
   const retryInSeconds = owed ? Math.max(0, Math.round((owed.dueAt - clock.now()) / 1000)) : undefined;
   const retry = owed && `Another try to ${owed.action} it, in ${retryInSeconds} s`;
-  const head = status === "UP" ? await askHead(services, cluster) : undefined;
+  const head = status === "UP" ? await askHead(parts, cluster) : undefined;
   return {
     name,
     status,
@@ -48,7 +48,7 @@ export function reasonForEnd(events: TimelineEvent[]): Failure | null {
   return related.find((event) => event.type === "failure")?.failure ?? null;
 }
 
-async function askHead({ pool }: Services, cluster: ClusterRecord) {
+async function askHead({ pool }: Parts, cluster: ClusterRecord) {
   const reach = { signal: AbortSignal.timeout(HEAD_TIMEOUT_MS), progress: () => {} };
   try {
     const [idle, jobs] = await Promise.all([

@@ -12,10 +12,10 @@ import {
 } from "../../protocol/managed-jobs.ts";
 import type { JobRecord, Pace, TaskRecord } from "../../state/job-records.ts";
 import { type StoredJob, statusOf } from "../../state/job-store.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import { dollars } from "./clusters.ts";
 
-type Sources = Pick<Services, "world" | "jobs">;
+type Sources = Pick<Parts, "world" | "jobs">;
 
 const seconds = (unixMs: number | null | undefined) => (unixMs ? unixMs / 1000 : null);
 

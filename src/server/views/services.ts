@@ -18,7 +18,7 @@ import { noSuchService } from "../../serve/serving.ts";
 import { isMember, isServing, latestOf, provenOf, scaledVersions } from "../../serve/standing.ts";
 import type { Replica, ServiceRecord, ServiceVersion } from "../../state/service-records.ts";
 import { formatQuantity } from "../../task/summary.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 import type { Visit } from "../visit.ts";
 
 const LOOPBACK_FOR: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
@@ -67,7 +67,7 @@ function troubleOf(service: ServiceRecord): Failure | null {
 }
 
 function replicaView(
-  { world, serviceFolders }: Services,
+  { world, serviceFolders }: Parts,
   service: ServiceRecord,
   replica: Replica,
 ): ReplicaInfo {
@@ -114,7 +114,7 @@ function requestedResources({ task }: ServiceVersion): string {
   return [...new Set(shapes)].join(", ");
 }
 
-export function serviceView(services: Visit, service: ServiceRecord): ServiceInfo {
+export function serviceView(visit: Visit, service: ServiceRecord): ServiceInfo {
   const latest = latestOf(service);
   const inForce = (latest.halt && provenOf(service)) || latest;
   return {
@@ -127,19 +127,19 @@ export function serviceView(services: Visit, service: ServiceRecord): ServiceInf
       (a, b) => a - b,
     ),
     uptime: service.firstReadyAt === null ? null : service.firstReadyAt / 1000,
-    endpoint: endpointOf(service, services.reachedAs),
+    endpoint: endpointOf(service, visit.reachedAs),
     load_balancer_port: service.balancer.port,
     tls_encrypted: latest.tls !== null,
     policy: policyOf(inForce),
     load_balancing_policy: latest.rules.loadBalancing,
     requested_resources_str: requestedResources(inForce),
     target_num_replicas: service.shutdown ? 0 : inForce.scale.target + inForce.rules.overprovision,
-    replica_info: service.replicas.map((replica) => replicaView(services, service, replica)),
+    replica_info: service.replicas.map((replica) => replicaView(visit, service, replica)),
     ...reasonOf(troubleOf(service)),
   };
 }
 
-async function waitOf({ world }: Services, replica: Replica): Promise<string | null> {
+async function waitOf({ world }: Parts, replica: Replica): Promise<string | null> {
   const { stage, health, retryAt, cluster } = replica;
   if (stage === "gone" || isServing(replica)) return null;
   if (stage === "draining") return "its last requests to end";
@@ -150,14 +150,14 @@ async function waitOf({ world }: Services, replica: Replica): Promise<string | n
   return `its machines${stage === "removing" ? " to go" : ""}${step ? ` (${step})` : ""}`;
 }
 
-async function waitsOf(services: Services, service: ServiceRecord): Promise<string[]> {
+async function waitsOf(parts: Parts, service: ServiceRecord): Promise<string[]> {
   const waits: string[] = [];
   for (const replica of service.replicas) {
-    const wait = await waitOf(services, replica);
+    const wait = await waitOf(parts, replica);
     if (wait) waits.push(`replica ${replica.id}: ${wait}`);
   }
   if (service.shutdown) return waits;
-  const now = services.world.clock.now();
+  const now = parts.world.clock.now();
   for (const { number, halt, backoff, rules } of scaledVersions(service)) {
     if (halt) continue;
     if (backoff.until > now)
@@ -169,15 +169,15 @@ async function waitsOf(services: Services, service: ServiceRecord): Promise<stri
 }
 
 /** Works for a service that is gone, too. */
-export async function explainService(services: Services, name: string): Promise<ServiceExplanation> {
-  const events = await services.world.store.timeline(timelineOf(name));
-  const service = services.serving.find(name);
+export async function explainService(parts: Parts, name: string): Promise<ServiceExplanation> {
+  const events = await parts.world.store.timeline(timelineOf(name));
+  const service = parts.serving.find(name);
   if (!service && events.length === 0) throw noSuchService(name);
   const failure = service ? troubleOf(service) : null;
   return {
     name,
     status: service ? serviceStatus(service) : "TERMINATED",
-    waiting_for: (service && (await waitsOf(services, service)).join("; ")) || null,
+    waiting_for: (service && (await waitsOf(parts, service)).join("; ")) || null,
     ...reasonOf(failure),
     next: failure?.next ?? null,
     events,

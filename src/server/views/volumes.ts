@@ -3,18 +3,18 @@ import { Limiter } from "../../base/async.ts";
 import { volumePlace } from "../../clusters/task-volumes.ts";
 import { AloftError, type Failure, summarize } from "../../protocol/failure.ts";
 import type { VolumeInfo } from "../../protocol/volumes.ts";
-import type { Users } from "../../state/dependents.ts";
+import type { Dependents } from "../../state/dependents.ts";
 import type { VolumeRecord } from "../../state/records.ts";
-import type { Services } from "../parts.ts";
+import type { Parts } from "../parts.ts";
 
 const LOOKS_AT_ONCE = 16;
 
 export interface Listed extends Omit<VolumeRecord, "config"> {
   /** Whose it is, if it is ephemeral. */
-  owners?: Users;
+  owners?: Dependents;
 }
 
-export async function listVolumes({ world: { store, providers } }: Services): Promise<Listed[]> {
+export async function listVolumes({ world: { store, providers } }: Parts): Promise<Listed[]> {
   const listed: Listed[] = await store.volumes();
   for (const { name, managedJob, fleet, user, createdAt, creation } of await store.clusters()) {
     if (!fleet?.allocation.volumes) continue;
@@ -29,17 +29,15 @@ export async function listVolumes({ world: { store, providers } }: Services): Pr
   return listed;
 }
 
-export async function volumeViews(services: Services, listed: Listed[]): Promise<VolumeInfo[]> {
-  const usersOf = await services.volumes.users();
+export async function volumeViews(parts: Parts, listed: Listed[]): Promise<VolumeInfo[]> {
+  const usersOf = await parts.volumes.users();
   const looks = new Limiter(LOOKS_AT_ONCE);
   return Promise.all(
-    listed.map((entry) =>
-      looks.run(() => viewOf(services, entry, entry.owners ?? usersOf(entry.volume.name))),
-    ),
+    listed.map((entry) => looks.run(() => viewOf(parts, entry, entry.owners ?? usersOf(entry.volume.name)))),
   );
 }
 
-async function viewOf({ volumes, world }: Services, entry: Listed, users: Users): Promise<VolumeInfo> {
+async function viewOf({ volumes, world }: Parts, entry: Listed, users: Dependents): Promise<VolumeInfo> {
   const { volume, user, state, attachedAt } = entry;
   const seen = await volumes.inspect(volume).catch((error) => {
     if (!(error instanceof AloftError)) throw error;

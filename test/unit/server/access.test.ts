@@ -50,11 +50,11 @@ test("a code opens one session, within a minute, and the session ends with the t
 
 test("a laptop opens one loopback port on demand, where a code does nothing but open a session", async () => {
   const { accounts, store, clock } = await world();
-  const services = { accounts, settings: {}, audit: new AuditLog(store, clock) };
+  const parts = { accounts, settings: {}, audit: new AuditLog(store, clock) };
   const listeners = await openListeners(
     scratch({ "server/lock": "" }),
     {},
-    createHandler(services, () => {}),
+    createHandler(parts, () => {}),
   );
   onTestFinished(() => listeners.close());
   const url = await listeners.baseUrl();
