@@ -10,7 +10,7 @@ import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
 import WebSocket, { Sender } from "ws";
 import { WebSocketStream } from "../../../src/base/websocket-stream.ts";
-import { linesOf } from "../../../src/client/follow-request.ts";
+import { jsonLines } from "../../../src/client/json-lines.ts";
 import { loadConfig } from "../../../src/config/load.ts";
 import { AGENT_CALLS } from "../../../src/protocol/agent.ts";
 import { AloftError } from "../../../src/protocol/failure.ts";
@@ -231,8 +231,8 @@ describe("the API", () => {
     const lines = fc.array(fc.string({ unit: "binary" }).map((text) => JSON.stringify(text)));
     const property = fc.asyncProperty(lines, cutPoints, async (sent, points) => {
       const pieces = cut(Buffer.from(sent.map((line) => `${line}\n`).join("")), points);
-      const chunks = Readable.from(pieces, { objectMode: false }).setEncoding("utf8");
-      expect(await Readable.from(linesOf(chunks)).toArray()).toEqual(sent);
+      const chunks = Readable.from(pieces, { objectMode: false });
+      expect(await Readable.from(jsonLines(chunks)).toArray()).toEqual(sent.map((line) => JSON.parse(line)));
     });
     await fc.assert(property, cases(100));
   });
