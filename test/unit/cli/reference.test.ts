@@ -46,3 +46,10 @@ test("the reference lists each exit code", () => {
   const codes = [...page.matchAll(/^\| (\d+) \|/gm)].map((match) => Number(match[1]));
   expect(codes).toEqual(Object.values(EXIT));
 });
+
+test("the reference gives the JSON of exactly the commands that take --output", () => {
+  const rows = section("For scripts").split("| Command | JSON |")[1].split("\n\n")[0].split("\n");
+  const documented = rows.flatMap((row) => quoted(row.split("|")[1] ?? ""));
+  const defined = definedCommands(program()).filter(([, flags]) => flags.includes("-o/--output"));
+  expect(documented.toSorted()).toEqual(defined.map(([name]) => name).toSorted());
+});
