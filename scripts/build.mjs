@@ -9,8 +9,19 @@ const root = fileURLToPath(new URL("..", import.meta.url));
 const dist = join(root, "dist");
 const PROGRAMS = ["cli", "server", "agent", "balancer"];
 
-/** Each of these becomes a file of its own, which the server reads only when it imports it. */
+const RARELY_USED = [
+  "base/proxied-fetch.ts",
+  "base/websocket-stream.ts",
+  "cli/deploy/deploy-command.ts",
+  "cli/task-format.ts",
+  "cli/team-aliases.ts",
+  "client/remote-link.ts",
+  "client/uploader.ts",
+];
+
+/** Each of these becomes a file of its own, which a program reads only when it calls `import()` for it. */
 const BUNDLES = new Map([
+  ...RARELY_USED.map((file) => [join(root, "src", file), basename(file, ".ts")]),
   ...bundlesIn("providers", "bundle.ts", "provider"),
   ...bundlesIn("providers", "login-bundle.ts", "login"),
   ...bundlesIn("storage", "bundle.ts", "store"),
@@ -27,19 +38,10 @@ function bundlesIn(layer, fileName, kind) {
 const quickStart = {
   name: "quick-start",
   setup({ onResolve, onLoad }) {
-    onResolve(
-      {
-        filter:
-          /\/(task-format|deploy-command|uploader|team-aliases|remote-link|websocket-stream|proxied-fetch)\.ts$/,
-      },
-      ({ kind, path }) =>
-        kind === "dynamic-import" ? { path: `./${basename(path, ".ts")}.cjs`, external: true } : undefined,
-    );
-    onResolve({ filter: /\/(login-)?bundle\.ts$/ }, ({ kind, path, resolveDir }) =>
-      kind === "dynamic-import"
-        ? { path: `./${BUNDLES.get(join(resolveDir, path))}.cjs`, external: true }
-        : undefined,
-    );
+    onResolve({ filter: /^\..*\.ts$/ }, ({ kind, path, resolveDir }) => {
+      const name = kind === "dynamic-import" && BUNDLES.get(join(resolveDir, path));
+      return name ? { path: `./${name}.cjs`, external: true } : undefined;
+    });
     // commander loads child_process for a feature that Aloft does not use.
     onResolve({ filter: /^node:child_process$/ }, ({ path, importer }) =>
       importer.includes("/node_modules/commander/") ? { path, namespace: "lazy" } : undefined,
@@ -129,14 +131,7 @@ if (!isCurrent) {
     absWorkingDir: root,
     entryPoints: {
       ...Object.fromEntries(PROGRAMS.map((program) => [program, `src/${program}/main.ts`])),
-      "task-format": "src/cli/task-format.ts",
-      uploader: "src/client/uploader.ts",
-      "team-aliases": "src/cli/team-aliases.ts",
       sdk: "src/sdk/index.ts",
-      "remote-link": "src/client/remote-link.ts",
-      "websocket-stream": "src/base/websocket-stream.ts",
-      "deploy-command": "src/cli/deploy/deploy-command.ts",
-      "proxied-fetch": "src/base/proxied-fetch.ts",
       ...Object.fromEntries([...BUNDLES].map(([file, name]) => [name, file])),
     },
     outdir: dist,
