@@ -30,6 +30,9 @@ export type ReplicaStatus =
   | "FAILED_PROVISION"
   | "FAILED_CLEANUP";
 
+/** A replica's cluster is made for that one job. */
+export const REPLICA_JOB = 1;
+
 export interface ReplicaInfo {
   replica_id: number;
   /** Its cluster's. */

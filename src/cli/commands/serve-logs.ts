@@ -5,7 +5,7 @@ import { pipeline } from "node:stream/promises";
 import { setTimeout } from "node:timers/promises";
 import type { Client } from "../../client/client.ts";
 import { AloftError, failure, isFailure, summarize } from "../../protocol/failure.ts";
-import type { ReplicaInfo } from "../../protocol/services.ts";
+import { REPLICA_JOB, type ReplicaInfo } from "../../protocol/services.ts";
 import { connect } from "../connect.ts";
 import { EXIT, usageError } from "../exit-codes.ts";
 import { nowSeconds, timestamp } from "../output/format.ts";
@@ -32,8 +32,6 @@ interface Reading {
 type Target = "controller" | "load_balancer" | number;
 
 const POLL_MS = 1000;
-/** A replica's cluster is made for that one job. */
-const REPLICA_JOB = 1;
 
 export async function logs(ui: Ui, [name = "", ...words]: string[], flags: LogsFlags): Promise<number> {
   const bad = words.find((word) => !/^\d{1,15}$/.test(word));

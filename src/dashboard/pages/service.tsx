@@ -1,4 +1,10 @@
-import type { ReplicaInfo, ServiceExplanation, ServiceInfo, ServiceReport } from "../../protocol/services.ts";
+import {
+  REPLICA_JOB,
+  type ReplicaInfo,
+  type ServiceExplanation,
+  type ServiceInfo,
+  type ServiceReport,
+} from "../../protocol/services.ts";
 import { serviceActions } from "../actions.ts";
 import { path } from "../data/api.ts";
 import { useQuery } from "../data/use-query.ts";
@@ -12,9 +18,6 @@ import { Address, Ago } from "../parts/values.tsx";
 import { Events, Why } from "../parts/why.tsx";
 import { setParams, usePlace } from "../router.ts";
 import { readinessOf } from "./services.tsx";
-
-/** A replica's cluster is made for that one job. */
-const REPLICA_JOB = 1;
 
 const COLUMNS: Column<ReplicaInfo>[] = [
   {
