@@ -56,6 +56,11 @@ test("exit codes tell how a job ended", async () => {
 
   await aloft.ok(["exec", "dev", "-d", "sleep 600"]);
   await aloft.jobReaches("dev", 2, "RUNNING");
+  expect(await aloft.run(["logs", "dev", "99", "--status"])).toMatchObject({
+    code: 102,
+    stdout: "Job 99: None\n",
+    stderr: expect.stringContaining("has no job 99"),
+  });
   expect(await aloft.run(["logs", "dev", "--status"])).toMatchObject({
     code: 101,
     stdout: "Job 2: RUNNING\n",

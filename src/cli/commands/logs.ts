@@ -1,4 +1,5 @@
 import type { Client } from "../../client/client.ts";
+import { isFailure } from "../../protocol/failure.ts";
 import { isJobFinished } from "../../protocol/statuses.ts";
 import { followJob } from "../attach.ts";
 import { connect } from "../connect.ts";
@@ -31,11 +32,7 @@ export async function logs(ui: Ui, args: string[], flags: LogsFlags): Promise<nu
   if (flags.syncDown) return (await import("./sync-down.ts")).syncDown(ui, aloft, cluster, ids);
 
   const jobId = ids[0] ?? "latest";
-  if (flags.status) {
-    const { job } = await aloft.job(cluster, jobId);
-    ui.report(job, () => [[`Job ${job.job_id}: `, statusSpan(job.status)]]);
-    return exitCodeOfJob(job.status);
-  }
+  if (flags.status) return showStatus(ui, aloft, cluster, jobId);
   const { follow = true, rank } = flags;
   const lines = flags.tail ?? (follow && rank === undefined ? FOLLOWING_TAIL_LINES : 0);
   const job = await followJob(ui, aloft, cluster, jobId, {
@@ -65,6 +62,19 @@ function readArguments(args: string[], flags: LogsFlags) {
     throw usageError("--provision and --hook take no job ids.");
   if (ids.length > 1 && !flags.syncDown) throw usageError("Several jobs can be named only with --sync-down.");
   return { cluster, ids, hook };
+}
+
+async function showStatus(ui: Ui, aloft: Client, cluster: string, id: number | "latest"): Promise<number> {
+  try {
+    const { job } = await aloft.job(cluster, id);
+    ui.report(job, () => [[`Job ${job.job_id}: `, statusSpan(job.status)]]);
+    return exitCodeOfJob(job.status);
+  } catch (error) {
+    const isMissing = isFailure(error, "not_found") && error.failure.code === "job_not_found";
+    // Scripts written for SkyPilot read this line.
+    if (isMissing && id !== "latest" && !ui.wantsJson) await ui.stdout.write(`Job ${id}: None\n`);
+    throw error;
+  }
 }
 
 const lastOf = <T>(items: T[], count = 0) => (count > 0 ? items.slice(-count) : items);
