@@ -1,6 +1,12 @@
 // Stops or removes an idle cluster. This is the head's own work, and needs no server.
 import { ignore, Notifier, settlesWithin } from "../base/async.ts";
-import { type CallRequest, type IdleReport, type UnsentWrites, unsentInWords } from "../protocol/agent.ts";
+import {
+  type CallRequest,
+  HASTY_FLUSH_SECONDS,
+  type IdleReport,
+  type UnsentWrites,
+  unsentInWords,
+} from "../protocol/agent.ts";
 import { failure } from "../protocol/failure.ts";
 import { runHooks } from "./hooks.ts";
 import { type Activity, busyWith } from "./idleness.ts";
@@ -13,8 +19,6 @@ const MIN_IDLE_MS = 3000;
 const CHECK_INTERVAL_MS = 15_000;
 const WORKER_QUERY_TIMEOUT_MS = 5000;
 const UPLOAD_RETRY_MS = 2000;
-/** How long `stop` and `down` wait for uploads, unless they are graceful. */
-const HASTY_FLUSH_SECONDS = 60;
 const LOG_READER_TIMEOUT_MS = 60_000;
 
 /** Counts what is going on at this node. */

@@ -94,3 +94,6 @@ export function forOwnRetries(cause: Failure): Failure {
 export function isManaged({ managedJob, service }: ClusterRecord): boolean {
   return managedJob !== undefined || service !== undefined;
 }
+
+/** A spot machine that is being taken away kills its job first, and shows as lost a moment later. */
+export const SPOT_SETTLE_MS = 5000;

@@ -1,13 +1,10 @@
 // Before a cluster is stopped or removed, the writes in its mounts' caches are seen off.
-import { nodeLabel, type UnsentWrites, unsentInWords } from "../protocol/agent.ts";
+import { HASTY_FLUSH_SECONDS, nodeLabel, type UnsentWrites, unsentInWords } from "../protocol/agent.ts";
 import { AloftError, failure, summarize } from "../protocol/failure.ts";
 import type { ClusterRecord, Order } from "../state/records.ts";
 import { flushBuckets } from "./attach-buckets.ts";
 import { takesWrites } from "./task-buckets.ts";
 import type { Turn } from "./turn.ts";
-
-/** For a teardown that goes ahead either way. */
-const HASTY_FLUSH_SECONDS = 60;
 
 type DownOrder = Extract<Order, { kind: "down" }>;
 

@@ -1,6 +1,6 @@
 // Follows an attempt that has been sent: copies its log, and ends it on evidence and on nothing less.
 import { ignore, settlesWithin } from "../base/async.ts";
-import { lossOf, readLastWords, readWhyLost } from "../clusters/managed.ts";
+import { lossOf, readLastWords, readWhyLost, SPOT_SETTLE_MS } from "../clusters/managed.ts";
 import type { CallName, CallRequest, JobNews } from "../protocol/agent.ts";
 import type { Job } from "../protocol/api.ts";
 import { AloftError, type Failure } from "../protocol/failure.ts";
@@ -18,8 +18,6 @@ import { isInDoubt, judgeLoss, judgeRun, type Verdict } from "./verdicts.ts";
 const MAX_ATTENDED_JOBS = 256;
 const WATCH_MS = 30_000;
 const WATCH_IN_DOUBT_MS = 2000;
-/** A spot machine that is being taken away kills its job first, and shows as lost a moment later. */
-const SPOT_SETTLE_MS = 5000;
 const MAX_DOUBT_MS = 120_000;
 const CHECKPOINT_GRACE_SECONDS = 60;
 const LAST_OUTPUT_MS = 2000;

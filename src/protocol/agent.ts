@@ -430,3 +430,6 @@ export type StreamRequest<Name extends StreamName> = z.infer<(typeof AGENT_STREA
 export function nodeLabel(index: number): string {
   return index === 0 ? "head" : `worker${index}`;
 }
+
+/** How long a teardown that goes ahead either way waits for uploads. */
+export const HASTY_FLUSH_SECONDS = 60;

@@ -105,3 +105,6 @@ export interface ConfigSubmission {
   /** ALOFT_CATALOG_DIR, as an absolute path. It stands in for `catalog.dir` in every file. */
   catalog_dir?: string;
 }
+
+/** Of an autostop that gives none. */
+export const DEFAULT_IDLE_MINUTES = 5;

@@ -1,5 +1,5 @@
 // Follows a replica's job and machines. A head that is silent proves nothing: the probes judge such a replica.
-import { lossOf, readWhyLost } from "../clusters/managed.ts";
+import { lossOf, readWhyLost, SPOT_SETTLE_MS } from "../clusters/managed.ts";
 import { backoffMs } from "../clusters/retry.ts";
 import type { Job } from "../protocol/api.ts";
 import type { Failure } from "../protocol/failure.ts";
@@ -10,8 +10,6 @@ import { namesPortVariable } from "./ports.ts";
 import { askHead, type ReplicaStep, rest, versionIn } from "./replica-step.ts";
 
 const WATCH_MS = 30_000;
-/** A spot machine that is being taken away kills its job first, and shows as lost a moment later. */
-const SPOT_SETTLE_MS = 5000;
 const FIRST_PAUSE_MS = 250;
 const MAX_PAUSE_MS = 15_000;
 const NEVER_ARRIVED: Failure = { class: "unknown_outcome", message: "Its job did not reach its cluster." };

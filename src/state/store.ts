@@ -1,4 +1,5 @@
 import { type Kysely, sql } from "kysely";
+import { DAY_MS } from "../base/times.ts";
 import type { TimelineEvent } from "../protocol/api.ts";
 import { type Bill, writeBill } from "./bills.ts";
 import type { Tables } from "./database.ts";
@@ -25,7 +26,6 @@ export interface Change {
   bills?: Bill[];
 }
 
-const DAY_MS = 86_400_000;
 const REQUEST_RETENTION_MS = DAY_MS;
 const EVENT_RETENTION_MS = 30 * DAY_MS;
 const MAX_EVENTS_PER_CLUSTER = 2000;

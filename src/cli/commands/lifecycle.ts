@@ -1,10 +1,8 @@
 // stop, start, down and autostop.
-import type { WaitFor } from "../../protocol/submission.ts";
+import { DEFAULT_IDLE_MINUTES, type WaitFor } from "../../protocol/submission.ts";
 import { type ChangeFlags, changeClusters } from "../change-clusters.ts";
 import { usageError } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
-
-const DEFAULT_IDLE_MINUTES = 5;
 
 interface TeardownFlags extends ChangeFlags {
   graceful?: boolean;

@@ -1,4 +1,5 @@
 // The way in to one container: by the account's key where the user has it, else by their own login.
+
 import type { TokenCredential } from "@azure/identity";
 import {
   AnonymousCredential,
@@ -10,6 +11,7 @@ import {
   SASProtocol,
   StorageSharedKeyCredential,
 } from "@azure/storage-blob";
+import { DAY_MS } from "../../base/times.ts";
 import type { AloftError } from "../../protocol/failure.ts";
 import type { Bucket } from "../bucket.ts";
 import { httpUrl } from "../connections.ts";
@@ -18,7 +20,6 @@ import { refused, unanswered } from "../errors.ts";
 import { Requests } from "../requests.ts";
 import { accountInEnvironment, LOG_IN, noAzureLogin, publicEndpoint } from "./accounts.ts";
 
-const DAY_MS = 24 * 3600_000;
 /** Long, since the server may be off, and within the seven days that Azure allows a delegation. */
 const SIGNATURE_MS = 6 * DAY_MS;
 const CLOCK_SLACK_MS = 15 * 60_000;

@@ -1,6 +1,6 @@
 // What is written under `resources` but holds for the whole task: autostop, hooks, recovery and priority.
 import { isDeepStrictEqual } from "node:util";
-import type { TaskOverrides } from "../../protocol/submission.ts";
+import { DEFAULT_IDLE_MINUTES, type TaskOverrides } from "../../protocol/submission.ts";
 import type { Field } from "../document/field.ts";
 import type { Report } from "../problems.ts";
 import type { AlternativeFields } from "../schema/resources.ts";
@@ -10,7 +10,6 @@ import type { Flags } from "./flags.ts";
 import { buildRecovery, recoveryInFile } from "./recovery.ts";
 import { effective, layerOf, type Stack } from "./resources.ts";
 
-const DEFAULT_IDLE_MINUTES = 5;
 const DEFAULT_HOOK_SECONDS = 3600;
 const MAX_HOOKS = 32;
 

@@ -1,12 +1,13 @@
 // Sizes, counts, durations and ports, in the spellings that task files use.
+
 import * as z from "zod";
+import { SECONDS_IN } from "../../base/times.ts";
 import { anyCase, either, form, listOf } from "../document/forms.ts";
 import type { MemoryQuantity, Quantity, Resources } from "../types.ts";
 
 const NUMBER = "(?:\\d+(?:\\.\\d*)?|\\.\\d+)";
 const UNIT = "[KkMmGgTtPp][BbIi]";
 const UNITS = "KB, MB, GB, TB, PB, Ki, Mi, Gi, Ti or Pi";
-const SECONDS_IN: Record<string, number> = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
 
 function numberOrText(number: z.ZodNumber, pattern: string) {
   return z.union([number, z.string().regex(new RegExp(`^${pattern}$`))]);
