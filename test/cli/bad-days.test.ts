@@ -179,7 +179,7 @@ describe("Ctrl-C", () => {
     const preview = { warnings: [], candidates: [], notes: [], tasks: [], cluster: { status: "UP" } };
     const server = createServer((request, response) => {
       if (request.url.includes("preview")) response.end(JSON.stringify(preview));
-      else command.child.kill("SIGINT");
+      else if (request.method === "POST") command.child.kill("SIGINT");
     });
     fs.mkdirSync(join(user.home, "server"));
     await once(server.listen(join(user.home, "server", "api.sock")), "listening");
