@@ -3,7 +3,7 @@ import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { gate, jobLines, journal } from "../support/gates.ts";
 import { installation, ROOT } from "../support/installation.ts";
 import { managed } from "../support/managed.ts";
@@ -88,6 +88,9 @@ test("on a node's full disk a job keeps its exit code, and the cluster can be st
 });
 
 test("a user who is not root, with an awkward home and a read-only installation, has a usual day", async () => {
+  // Only root can enter the bed's own temporary folder.
+  vi.stubEnv("TMPDIR", "/tmp");
+  onTestFinished(() => vi.unstubAllEnvs());
   const installed = scratch();
   const binding = ["libsql", "@libsql", "@neon-rs", "detect-libc"].map((name) => `node_modules/${name}`);
   for (const part of ["bin", "dist", ...binding])

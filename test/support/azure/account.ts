@@ -85,7 +85,11 @@ export async function azureAccount({ serve = serveOnLoopback, ...options } = {})
       azure.machines.all().map(({ id, power, host }) => ({ id, host, state: STATES[power] ?? power })),
     leftovers: () => azure.resources.all().map(({ id }) => id),
     warn: (instance) => azure.machines.warn(azure.machines.of(instance)),
-    preempt: ({ id }) => azure.machines.remove(azure.resources.get(id), { isAbrupt: true }),
+    preempt({ id }) {
+      // After a notice, Aloft may have deleted it first.
+      const machine = azure.resources.get(id);
+      if (machine) azure.machines.remove(machine, { isAbrupt: true });
+    },
   };
 }
 
