@@ -84,6 +84,8 @@ export const SAFEGUARDS = {
     remove: "if (cleanup.isInTheWay) return pause();",
     insert: "",
     breaks: "no job has two live attempts",
+    // Few seeds notice this one, and those before this take a minute.
+    from: 635,
   },
   "doubt-failures": {
     workload: "jobs",

@@ -76,12 +76,14 @@ test.for(Object.entries(WORKLOADS))(
 test.for(Object.entries(SAFEGUARDS))(
   "without %s, a seed fails",
   { timeout: 600_000 },
-  async ([name, { breaks, workload = "clusters" }]) => {
+  async ([name, { breaks, workload = "clusters", from = 1 }]) => {
     const { code, stdout, stderr } = await simulate(
       "--workload",
       workload,
       "--break",
       name,
+      "--from",
+      String(from),
       "--max-failures",
       "1",
     );
