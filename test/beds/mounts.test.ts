@@ -195,7 +195,8 @@ describe("local nodes", () => {
     );
     expect([cluster.rclones(), await bucket.read("a")]).toEqual([[rclone], "a\n"]);
 
-    const bereaved = await cluster.run(`echo c >~/out/c; kill -9 ${rclone}`);
+    const untilDead = `while grep -qs . /proc/${rclone}/cmdline; do sleep 0.05; done`;
+    const bereaved = await cluster.run(`echo c >~/out/c; kill -9 ${rclone}; ${untilDead}`);
     expect(bereaved.failure_reason).toContain("rclone ended unexpectedly");
     expectSuccess(await cluster.run("test -s ~/out/seed"));
     expect(await bucket.read("c")).toBe("c\n");
