@@ -26,6 +26,8 @@ const bed = async (...args) => (await run(SCRIPT, args)).stdout.trim();
 /** Its URL. */
 export async function serve(handler) {
   const server = createServer(handler);
+  // On a busy machine, the default of 5 s can close a connection just as it is used again.
+  server.keepAliveTimeout = 300_000;
   await once(server.listen(0, CLIENT_IP), "listening");
   onTestFinished(() => server.close().closeAllConnections());
   return `http://${CLIENT_IP}:${server.address().port}`;

@@ -40,6 +40,8 @@ echo "{\\"accessToken\\": \\"$token\\", \\"expires_on\\": $(($(date +%s) + 3600)
 
 async function serveOnLoopback(handler) {
   const server = createServer(handler);
+  // On a busy machine, the default of 5 s can close a connection just as it is used again.
+  server.keepAliveTimeout = 300_000;
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => server.close().closeAllConnections());
   return `http://127.0.0.1:${server.address().port}`;

@@ -45,6 +45,8 @@ export const loginFile = (refreshToken) =>
 
 async function serveOnLoopback(handler) {
   const server = createServer(handler);
+  // On a busy machine, the default of 5 s can close a connection just as it is used again.
+  server.keepAliveTimeout = 300_000;
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => server.close().closeAllConnections());
   return `http://127.0.0.1:${server.address().port}`;
