@@ -3,10 +3,9 @@ import { statSync } from "node:fs";
 import { ifExists } from "../base/errors.ts";
 import { failure } from "../protocol/failure.ts";
 import type { TaskOverrides, TaskSubmission } from "../protocol/submission.ts";
-import type { Provider } from "../providers/provider.ts";
 import { type LoadOptions, loadTaskFile } from "../task/load.ts";
 import { assertUsable, sourcesOf, withWorkdirOnly } from "../task/sources.ts";
-import type { Resources, Task } from "../task/types.ts";
+import type { Task } from "../task/types.ts";
 
 export interface Admitted {
   task: Task;
@@ -107,7 +106,8 @@ function loadOneTask(submission: TaskSubmission, submitter: Submitter): Admitted
   return { task, warnings: elsewhere.length > 0 ? [...warnings, notice] : [...warnings] };
 }
 
-function namesOf(features: Record<string, unknown>): string[] {
+/** The keys whose values are true, or set. */
+export function namesOf(features: Record<string, unknown>): string[] {
   return Object.keys(features).filter((name) => features[name]);
 }
 
@@ -126,18 +126,4 @@ function checkPaths(task: Task, { isRemote }: Submitter): void {
     const stats = ifExists(() => statSync(source.source));
     assertUsable(source, stats ? (stats.isDirectory() ? "folder" : "file") : "nothing");
   }
-}
-
-const FIELD_NAMES: Partial<Record<keyof Resources, string>> = {
-  diskSizeGb: "disk_size",
-  ephemeralStorageGb: "ephemeral_storage",
-  diskTier: "disk_tier",
-  networkTier: "network_tier",
-  localDisk: "local_disk",
-};
-
-export function inertFieldWarnings(resources: Resources, provider: Provider, place: string): string[] {
-  const inert = provider.capabilities.inertFields.filter((field) => resources[field] !== null);
-  const names = inert.map((field) => `\`${FIELD_NAMES[field] ?? field}\``).join(", ");
-  return inert.length > 0 ? [`${names} ${inert.length === 1 ? "has" : "have"} no effect on ${place}.`] : [];
 }

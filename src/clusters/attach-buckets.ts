@@ -39,29 +39,33 @@ export interface Attached {
 /**
  * Makes `orders` the buckets of every node, and is safe to repeat. Earlier mounts that it does not list are
  * flushed and removed, unless jobs are unfinished. Call it before files are shipped, which never enter a mount.
+ * The first `copiedNodes` get no copies, which would overwrite what their jobs have changed since.
  */
 export async function attachBuckets(
   world: Nodes,
   cluster: ClusterRecord,
   orders: BucketOrder[],
   reach: Reach,
+  copiedNodes = 0,
 ): Promise<Attached> {
   const { runtime, data } = cluster.fleet?.config ?? {};
   const attachments = orders.map((order) => toAttachment(order, !!data?.mount_cached?.sequential_upload));
+  const attachmentsOf = (node: number) =>
+    attachments.filter(({ mode }) => mode !== "COPY" || node >= copiedNodes);
   const mirror = runtime?.rclone_mirror ?? null;
   const prepared = await onEveryNode(cluster, async (node) => {
-    const reply = await world.agents.call(cluster, node, "prepareBuckets", { attachments, mirror }, reach);
+    const request = { attachments: attachmentsOf(node), mirror };
+    const reply = await world.agents.call(cluster, node, "prepareBuckets", request, reach);
     if (reply.lacksRclone) await world.sendRclone(cluster, node, reply.lacksRclone, reach);
     return reply;
   });
-  const request = {
-    attachments,
+  const terms = {
     keepOthers: prepared.some(({ hasJobs }) => hasJobs),
     patienceSeconds: runtime?.upload_patience_seconds ?? DEFAULT_PATIENCE_SECONDS,
   };
-  const attached = summary(
-    await onEveryNode(cluster, (node) => world.agents.call(cluster, node, "attachBuckets", request, reach)),
-  );
+  const attachTo = (node: number) =>
+    world.agents.call(cluster, node, "attachBuckets", { ...terms, attachments: attachmentsOf(node) }, reach);
+  const attached = summary(await onEveryNode(cluster, attachTo));
 
   const leftOver = attached.mounted.filter(
     (mount) => !orders.some((order) => order.destination === mount.destination),

@@ -9,8 +9,11 @@ import { assemble } from "./assemble.ts";
 import { leavesMachinesUseless, makeContainers } from "./containers.ts";
 import { abandonMachines, failOver, failureOf } from "./failover.ts";
 import { refuseAutostopOfServer } from "./hosted-server.ts";
+import { keepingAwake } from "./keep-awake.ts";
+import { settingsAtStart, settingsWhileUp } from "./kept-settings.ts";
 import { placeLabel } from "./labels.ts";
 import { assertOwnerUnder, listMachines, providerOf, startMachines } from "./machines.ts";
+import { noEffectOfSettings } from "./no-effect.ts";
 import { refresh } from "./refresh.ts";
 import { backoffMs, PASSING_FAULTS, withRetries } from "./retry.ts";
 import { assertCanStop, settleOwed } from "./teardown.ts";
@@ -48,6 +51,7 @@ export async function bringUp(turn: Turn, goal: Goal): Promise<void> {
   if (turn.cluster.everUp) {
     if (mustStop) await assertCanStop(turn.world, turn.cluster);
     await restart(turn, goal.config);
+    await turn.warn(...noEffectOfSettings(turn.name, turn.fleet, goal.config));
     await connect(turn);
   } else {
     await provision(turn, goal, mustStop, autostop);
@@ -83,11 +87,15 @@ function autostopFor(cluster: ClusterRecord, goal: Goal): Autostop | null {
 }
 
 /** In the same place, with the same disks. If it was stopped and does not come up, it is stopped again. */
-async function restart(turn: Turn, config: Config): Promise<void> {
+async function restart(turn: Turn, wanted: Config): Promise<void> {
   const { status, owed, problem } = turn.cluster;
   const { machines, allocation } = turn.fleet;
-  await warnOfNewRunOptions(turn, config);
-  if (status === "UP") return adoptCondaSettings(turn, config);
+  if (status === "UP") {
+    const config = settingsWhileUp(turn.fleet, wanted);
+    if (!isDeepStrictEqual(config, turn.fleet.config)) await turn.save({ fleet: { config } });
+    return;
+  }
+  const config = settingsAtStart(turn.fleet, wanted);
   await assertOwnerUnder(turn, config);
   if (machines.length !== allocation.nodes || machines.some((machine) => machine.state === "broken")) {
     throw problem
@@ -98,7 +106,7 @@ async function restart(turn: Turn, config: Config): Promise<void> {
   const place = placeLabel(turn.world.providers, allocation.offer);
   await turn.step(`Starting ${turn.name} on ${place}`, {
     cluster: { status: "INIT", owed: undo },
-    fleet: { config: { ...config, docker: turn.fleet.config.docker, remote: turn.fleet.config.remote } },
+    fleet: { config },
   });
   try {
     await startMachines(turn);
@@ -109,24 +117,6 @@ async function restart(turn: Turn, config: Config): Promise<void> {
     const next = `${kept} ${cause.next ?? (canClearByWaiting(cause) ? "Try again later, or add `--retry-until-up`." : "")}`;
     throw new AloftError({ ...cause, message, next: next.trim() });
   }
-}
-
-async function warnOfNewRunOptions(turn: Turn, { docker }: Config): Promise<void> {
-  const { config, resources } = turn.fleet;
-  if (!resources.image?.docker || !docker?.run_options) return;
-  if (isDeepStrictEqual(docker.run_options, config.docker?.run_options)) return;
-  await turn.warn(`The new \`docker.run_options\` have no effect, as ${turn.name} keeps its containers.`);
-}
-
-/** A running cluster keeps its settings. These two follow each launch, as they are how a failed install is mended. */
-async function adoptCondaSettings(turn: Turn, wanted: Config): Promise<void> {
-  const { config } = turn.fleet;
-  const install = wanted.provision?.install_conda;
-  const mirror = wanted.runtime?.miniforge_mirror;
-  if (install === config.provision?.install_conda && mirror === config.runtime?.miniforge_mirror) return;
-  const provision = { ...config.provision, install_conda: install };
-  const runtime = { ...config.runtime, miniforge_mirror: mirror };
-  await turn.save({ fleet: { config: { ...config, provision, runtime } } });
 }
 
 async function provision(
@@ -207,25 +197,29 @@ export async function connect(turn: Turn, isBooting = turn.cluster.status !== "U
 
 /** For `--retry-until-up`. Each round starts afresh, and none follows a failure that waiting cannot cure. */
 export async function inRounds(turn: Turn, keepTrying: boolean, round: () => Promise<void>): Promise<void> {
-  const { clock } = turn.world;
   for (let count = 0; ; count++) {
     try {
       return await round();
     } catch (error) {
       const cause = failureOf(turn, error);
       if (!keepTrying || !canClearByWaiting(cause) || !turn.exists()) throw error;
-      // A half-started cluster is not left running through the wait.
-      if (turn.cluster.owed && turn.cluster.owed.action !== "remove") await settleOwed(turn);
-      const pauseMs = backoffMs(count, clock.random(), FIRST_ROUND_PAUSE_MS, MAX_ROUND_PAUSE_MS);
-      const message = `Waiting ${Math.round(pauseMs / 1000)} s to try again. ${summarize(cause).slice(0, 200)}`;
-      await turn.save({
-        cluster: { failure: cause },
-        request: { attempts: [] },
-        note: { type: "step", message, failure: cause },
-      });
-      await clock.sleep(pauseMs, turn.signal);
+      await keepingAwake(turn, () => pauseAfter(turn, cause, count));
       // No patrol looks at a cluster while a request has it, and one that was UP may have gone meanwhile.
       if (turn.exists() && turn.cluster.status === "UP") await refresh(turn);
     }
   }
+}
+
+async function pauseAfter(turn: Turn, cause: Failure, earlierRounds: number): Promise<void> {
+  const { clock } = turn.world;
+  // A half-started cluster is not left running through the wait.
+  if (turn.cluster.owed && turn.cluster.owed.action !== "remove") await settleOwed(turn);
+  const pauseMs = backoffMs(earlierRounds, clock.random(), FIRST_ROUND_PAUSE_MS, MAX_ROUND_PAUSE_MS);
+  const message = `Waiting ${Math.round(pauseMs / 1000)} s to try again. ${summarize(cause).slice(0, 200)}`;
+  await turn.save({
+    cluster: { failure: cause },
+    request: { attempts: [] },
+    note: { type: "step", message, failure: cause },
+  });
+  await clock.sleep(pauseMs, turn.signal);
 }

@@ -2,7 +2,10 @@
 import { NO_CONTAINER } from "../agent/container/order.ts";
 import { allToEnd } from "../base/async.ts";
 import { type Failure, failure } from "../protocol/failure.ts";
+import type { Provider } from "../providers/provider.ts";
 import { containerImageOf, containerOrder, registryLoginOf } from "../providers/runtime/containers.ts";
+import type { ClusterRecord } from "../state/records.ts";
+import type { Task } from "../task/types.ts";
 import { providerOf } from "./machines.ts";
 import { PASSING_FAULTS, withRetries } from "./retry.ts";
 import type { Turn } from "./turn.ts";
@@ -23,16 +26,30 @@ export async function refuseUnusedLogin(turn: Turn): Promise<void> {
   });
 }
 
+/** The login's server is a part of the image's name, so under another a new node could run another image. */
+export function assertSameRegistry(provider: Provider, cluster: ClusterRecord, task: Task): void {
+  const { name, fleet } = cluster;
+  if (!fleet || provider.capabilities.containers !== "docker" || !containerImageOf(fleet.allocation)) return;
+  if (registryLoginOf(task)?.server === fleet.registry) return;
+  const how = fleet.registry ? `with a login to ${fleet.registry}` : "with no login";
+  throw failure("invalid_request", `Cluster ${name} pulled its image ${how}, and new nodes must too.`, {
+    next: fleet.registry
+      ? "Give the three SKYPILOT_DOCKER_ variables again, as Aloft does not keep them."
+      : "Leave the SKYPILOT_DOCKER_ variables out.",
+  });
+}
+
 /** On the nodes from index `from` on. */
 export async function makeContainers(turn: Turn, from = 0): Promise<void> {
   const { allocation, machines, config } = turn.fleet;
   const provider = await providerOf(turn);
   const { containers, bootMs = 0 } = provider.capabilities;
   if (containers !== "docker") return;
-  const container = containerOrder(allocation, config, loginOf(turn));
+  const login = loginOf(turn);
+  const container = containerOrder(allocation, config, login);
   if (!container) return;
 
-  await turn.step(`Preparing the image ${container.image}`);
+  await turn.step(`Preparing the image ${container.image}`, { fleet: { registry: login?.server } });
   // One node's failure ends the others' pulls, which are paid for by the minute.
   const hasFailed = new AbortController();
   const signal = AbortSignal.any([turn.signal, hasFailed.signal]);
@@ -43,8 +60,9 @@ export async function makeContainers(turn: Turn, from = 0): Promise<void> {
     deadlineMs: bootMs,
     classes: [...PASSING_FAULTS, "unreachable" as const],
   };
+  const added = machines.filter(({ index }) => index >= from);
   await allToEnd(
-    machines.slice(from).map((machine) =>
+    added.map((machine) =>
       withRetries(() => provider.connect(allocation, machine, operation), retry).then(
         (stream) => void stream.destroy(),
         (error) => hasFailed.abort(error),

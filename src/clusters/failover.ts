@@ -9,6 +9,7 @@ import { refuseUnusedLogin } from "./containers.ts";
 import { nameOnCloud, placeLabel } from "./labels.ts";
 import { cleanupFailure, launchFailure } from "./launch-failure.ts";
 import { createMachines, deleteMachines } from "./machines.ts";
+import { noEffectOnPlace } from "./no-effect.ts";
 import { PASSING_FAULTS, READ_DEADLINE_MS, withRetries } from "./retry.ts";
 import { type Survey, survey } from "./survey.ts";
 import type { Turn } from "./turn.ts";
@@ -135,6 +136,7 @@ async function tryCreate(turn: Turn, time: "first" | "again"): Promise<boolean> 
       mayExist = true;
     });
     turn.world.blocks.disprove(offer, nodes / hostsOf(offer));
+    await warnOfPlace(turn);
     return true;
   } catch (error) {
     const cause = failureOf(turn, error);
@@ -143,6 +145,14 @@ async function tryCreate(turn: Turn, time: "first" | "again"): Promise<boolean> 
     else await noteFailedAttempt(turn, offer, cause, null);
     return false;
   }
+}
+
+/** The plan that the user saw may have been for another place, and a caller of the API need not ask for one. */
+async function warnOfPlace(turn: Turn): Promise<void> {
+  const { order } = turn.request;
+  if (order?.kind !== "launch") return;
+  const option = { offer: turn.fleet.allocation.offer, resources: turn.fleet.resources };
+  await turn.warn(...(await noEffectOnPlace(turn.world.providers, option, order)));
 }
 
 export async function abandonMachines(turn: Turn, cause: Failure): Promise<void> {

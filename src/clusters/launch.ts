@@ -4,18 +4,21 @@ import type { Config } from "../config/load.ts";
 import { fitOnCluster, namesNoResources } from "../planner/fit.ts";
 import { AloftError, failure, isFailure } from "../protocol/failure.ts";
 import { hostsOf } from "../protocol/offer.ts";
-import type { ClusterRecord, Order } from "../state/records.ts";
+import type { BucketMount, ClusterRecord, Order } from "../state/records.ts";
 import { bringUp, inRounds, learnTrueStatus } from "./bring-up.ts";
 import { requireBuckets } from "./bucket-logins.ts";
 import { assertOpenTo, underOwnersLimits } from "./closed-clusters.ts";
+import { demandOn, nextDemand, refuseUnhonoured } from "./demand.ts";
 import { discardMachines, failureOf } from "./failover.ts";
 import { fillBuckets } from "./fill-buckets.ts";
 import { refuseAutostopOfServer } from "./hosted-server.ts";
 import { isNewsOfChange } from "./machines.ts";
 import { mendBuckets, remountBuckets } from "./mount-buckets.ts";
+import { noEffectInExec, noEffectOfResources } from "./no-effect.ts";
 import { refresh } from "./refresh.ts";
-import { assertCanResize, grow, isGrowingFor, resize } from "./resize.ts";
-import { demandOn, runTask } from "./run-task.ts";
+import { assertCanResize, resize, resumeGrowth } from "./resize.ts";
+import { keepsBuckets, runTask } from "./run-task.ts";
+import { sizeFor, sizeOf } from "./size.ts";
 import { assertBucketsMounted } from "./task-buckets.ts";
 import { bindVolumes } from "./task-volumes.ts";
 import { assertCanStop, beingRemoved, refuseIfManaged, settleOrThrow } from "./teardown.ts";
@@ -31,42 +34,70 @@ export async function launch(turn: Turn, stored: OrderOf<"launch">): Promise<voi
   const order = { ...stored, task, config };
   if (turn.exists() && turn.cluster.managedJob !== order.managed?.job) throw nameIsTaken(turn.cluster);
   if (turn.exists() && turn.cluster.service !== order.managed?.service) throw nameIsTaken(turn.cluster);
-  let areBucketsReady = false;
+  const isResizingOne = order.resize && turn.exists() && isThere(turn.cluster);
+  let isFirstRound = true;
   await despiteStaleRecord(turn, async () => {
     const preferred = turn.exists() && turn.cluster.everUp ? turn.fleet.allocation.offer : undefined;
     const placement = order.managed?.placement ?? { preferred };
     let wasUp = false;
     await inRounds(turn, order.retryUntilUp, async () => {
-      if (order.resize && turn.exists() && isGrowingFor(turn.cluster, task)) await grow(turn, task, "again");
+      if (order.resize) await resumeGrowth(turn, task);
       await finishEarlierResize(turn);
       if (turn.exists() && turn.cluster.status !== "UP") await learnTrueStatus(turn);
       if (turn.exists() && turn.cluster.status === "TERMINATING") await settleOrThrow(turn);
-      if (!turn.exists())
-        await turn.create(newCluster(turn, order), { type: "step", message: "Finding a place" });
-      else if (!turn.cluster.everUp) await adoptDemand(turn, order);
-      else if (order.resize) await assertCanResize(turn.world, turn.cluster, task);
-      else demandOn(turn.cluster, task);
-      if (!areBucketsReady) await readyBuckets(turn, order);
-      areBucketsReady = true;
+      if (!turn.exists() && isResizingOne) throw wentBeforeResize(turn.name);
+      await admitOnCluster(turn, order);
+      if (isFirstRound) await prepare(turn, order);
+      isFirstRound = false;
       wasUp = turn.cluster.status === "UP";
       const wasStopped = turn.cluster.status === "STOPPED" || turn.cluster.owed?.action === "stop";
-      await bringUp(turn, { config, autostop: task.autostop, hooks: task.hooks, placement });
+      // Whoever only changes the number of nodes does not mean to lose their hooks.
+      const hooks = order.resize && task.hooks.length === 0 ? null : task.hooks;
+      await bringUp(turn, { config, autostop: task.autostop, hooks, placement });
       if (order.resize) await resize(turn, task, wasStopped);
     });
     await runTask(turn, order, wasUp);
   });
 }
 
+const isThere = ({ everUp, status }: ClusterRecord) => everUp && status !== "TERMINATING";
+
+/** A new one would be of another kind, at a price that nobody has agreed to. */
+function wentBeforeResize(name: string): AloftError {
+  return failure("not_found", `Cluster ${name} went away before it could be resized.`, {
+    code: "cluster_not_found",
+    next: `\`aloft why ${name}\` says why. Launch it anew.`,
+  });
+}
+
+/** Puts a new cluster on record, or throws if the one that exists cannot take the order. */
+async function admitOnCluster(turn: Turn, order: OrderOf<"launch">): Promise<void> {
+  if (!turn.exists())
+    return turn.create(newCluster(turn, order), { type: "step", message: "Finding a place" });
+  if (!turn.cluster.everUp) return adoptDemand(turn, order);
+  refuseUnhonoured(turn.cluster, order.config);
+  if (order.resize) await assertCanResize(turn.world, turn.cluster, order.task);
+  else demandOn(turn.cluster, order.task);
+}
+
 async function finishEarlierResize(turn: Turn): Promise<void> {
   if (turn.exists() && turn.cluster.fleet?.surplus) await settleOrThrow(turn);
 }
 
-/** Before any machine is paid for. A managed job's were made and filled when it was submitted. */
-async function readyBuckets(turn: Turn, { buckets = [], config, managed }: OrderOf<"launch">): Promise<void> {
+/** Before any machine is paid for. */
+async function prepare(turn: Turn, order: OrderOf<"launch">): Promise<void> {
+  const { task, buckets = [], config, managed } = order;
   const { world, signal, progress } = turn;
+  if (turn.cluster.everUp) await turn.warn(...noEffectOfResources(turn.cluster, task));
+  // A managed job's buckets were made and filled when it was submitted.
   if (!managed)
     await fillBuckets(world, buckets, config, { signal, progress, tell: (note) => turn.save({ note }) });
-  if (turn.cluster.status !== "UP") await requireBuckets(turn, buckets, config);
+  const { cluster } = turn;
+  const isGrowing = order.resize && sizeFor(cluster, task) > sizeOf(cluster);
+  if (cluster.status === "UP" && !isGrowing) return;
+  const needed = (mount: BucketMount) => !mount.isLeftOver && (isGrowing || mount.mode !== "COPY");
+  const kept = cluster.buckets?.mounts.filter(needed) ?? [];
+  await requireBuckets(turn, keepsBuckets(order) ? kept : buckets, config);
 }
 
 /** The cluster may have been made, by someone else, since the request was accepted. */
@@ -105,6 +136,8 @@ export async function exec(turn: Turn, order: OrderOf<"exec">): Promise<void> {
   await despiteStaleRecord(turn, async () => {
     await requireUp(turn);
     assertBucketsMounted(turn.cluster, order.task);
+    const { cluster } = turn;
+    await turn.warn(...noEffectOfResources(cluster, order.task), ...noEffectInExec(cluster, order.task));
     await mendBuckets(turn);
     await runTask(turn, order, true);
   });
@@ -163,17 +196,15 @@ function nameIsTaken({ name, managedJob }: ClusterRecord): AloftError {
   return failure("conflict", `Cluster ${name} ${owner}.`, { next: "Use another name with `-c`." });
 }
 
-/** A cluster that has never been up is not bound by what was asked of it before. */
-async function adoptDemand(turn: Turn, { task }: OrderOf<"launch">): Promise<void> {
-  const { volumes } = task;
-  const { fleet, demand } = turn.cluster;
-  if (namesNoResources(task) && volumes.length === 0) return;
-  const { resources, ordered, numNodes, inputs } = namesNoResources(task) ? demand : task;
-  const cluster = { demand: { resources, ordered, numNodes, inputs, volumes } };
+async function adoptDemand(turn: Turn, { task, resize }: OrderOf<"launch">): Promise<void> {
+  const { fleet } = turn.cluster;
+  const demand = nextDemand(turn.cluster, task, resize);
+  if (namesNoResources(task) && isDeepStrictEqual(demand, turn.cluster.demand)) return;
+  const cluster = { demand };
   const fits =
     fleet &&
-    isDeepStrictEqual(fleet.allocation.volumes ?? [], volumes) &&
-    fleet.allocation.nodes === numNodes * hostsOf(fleet.allocation.offer) &&
+    isDeepStrictEqual(fleet.allocation.volumes ?? [], demand.volumes ?? []) &&
+    fleet.allocation.nodes === demand.numNodes * hostsOf(fleet.allocation.offer) &&
     !("mismatches" in fitOnCluster(task, { ...fleet, ...fleet.allocation }, fleet.allocation.nodes));
   if (!fleet || fits) return turn.save({ cluster });
   await turn.step("Removing the machines of an earlier launch, which do not fit this one", {

@@ -41,11 +41,12 @@ export async function remountBuckets(turn: Turn, config?: Config): Promise<void>
   const { buckets } = turn.cluster;
   if (!buckets) return;
   const wanted = buckets.mounts.filter(({ isLeftOver }) => !isLeftOver || buckets.isAttached);
-  await attach(turn, wanted, config ?? buckets.config, buckets.isAttached ? "again" : "anew").catch(
-    (error) => {
-      throw withClusterUp(turn, error);
-    },
-  );
+  try {
+    const how = buckets.isAttached ? "again" : "anew";
+    await attach(turn, wanted, config ?? buckets.config, how, buckets.copiedNodes);
+  } catch (error) {
+    throw withClusterUp(turn, error);
+  }
 }
 
 /** Before an `exec`, which may be what has just woken a server that slept through the end of a login. */
@@ -63,6 +64,7 @@ async function attach(
   mounts: BucketMount[],
   config: Config,
   how: "anew" | "again",
+  copiedNodes?: number,
 ): Promise<void> {
   const { world } = turn;
   const before = turn.cluster.buckets;
@@ -82,7 +84,7 @@ async function attach(
   await turn.step(orders.length > 0 ? "Attaching buckets" : "Checking the buckets");
   const needs = needsOf(orders);
   const inUse = before?.mounts.filter(({ mode }) => mode !== "COPY").map(({ bucket }) => bucketUrl(bucket));
-  await save({ mounts: [...mounts, ...earlier], isAttached: how === "again" });
+  await save({ mounts: [...mounts, ...earlier], isAttached: how === "again", copiedNodes });
   const grants = await grantIdentities(turn, needs, config, inUse ?? []);
   // An earlier mount that stays shares its bucket's login.
   const shared = needsOf([...earlier, ...orders]).filter(({ url }) => needs.some((need) => need.url === url));
@@ -107,11 +109,13 @@ async function attach(
         .map(({ access }) => ({ ...order, access })),
     ),
     turn,
+    copiedNodes,
   );
   const stays = ({ destination, bucket }: BucketMount) =>
     mounted.some((mount) => mount.destination === destination && mount.url === bucketUrl(bucket));
   const all = [...mounts, ...earlier.filter(stays)];
-  if (all.length > 0) await save({ mounts: all, isAttached: true, unsent: undefined });
+  if (all.length > 0)
+    await save({ mounts: all, isAttached: true, copiedNodes: undefined, unsent: undefined });
   else await turn.save({ cluster: { buckets: undefined } });
 
   const ofRemoved = earlier
@@ -121,7 +125,7 @@ async function attach(
         `${bucketUrl(bucket)} is no longer mounted at ${destination}, since this task does not list it.`,
     );
   const ofLogins = logins.flatMap(({ access, need }) => loginWarnings(access, need, turn.now()));
-  for (const warning of [...warnings, ...ofRemoved, ...ofLogins]) await turn.warn(warning);
+  await turn.warn(...warnings, ...ofRemoved, ...ofLogins);
   for (const order of orders) await turn.save({ note: { type: "done", message: inWords(order) } });
 }
 

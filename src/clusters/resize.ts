@@ -1,39 +1,23 @@
 // `launch --resize`: adds workers after the last, or removes the last ones. Those in question are marked as surplus
 // and their removal is owed, so that no way of failing leaves them running. A growth that succeeds takes that back.
-import { allToEnd, ignore } from "../base/async.ts";
 import { plural } from "../base/words.ts";
-import { nodeLabel } from "../protocol/agent.ts";
+import { canClearByWaiting } from "../planner/blocks.ts";
 import { AloftError, failure } from "../protocol/failure.ts";
-import { hostsOf } from "../protocol/offer.ts";
-import type { ClusterBuckets, ClusterRecord } from "../state/records.ts";
+import type { ClusterBuckets, ClusterRecord, Fleet } from "../state/records.ts";
 import { bucketUrl } from "../storage/storage.ts";
 import type { Task } from "../task/types.ts";
 import { connect } from "./bring-up.ts";
-import { makeContainers } from "./containers.ts";
+import { assertSameRegistry, makeContainers } from "./containers.ts";
+import { demandOn } from "./demand.ts";
 import { failureOf } from "./failover.ts";
+import { keepingAwake, resetIdleTime } from "./keep-awake.ts";
 import { placeLabel } from "./labels.ts";
 import { growMachines } from "./machines.ts";
-import { demandOn } from "./run-task.ts";
+import { sizeFor, sizeOf } from "./size.ts";
 import { dropSurplus, settleOrThrow } from "./teardown.ts";
 import type { Turn } from "./turn.ts";
 import { flushBeforeShrink } from "./unsent-writes.ts";
 import type { World } from "./world.ts";
-
-/** Well within the shortest autostop that a launch sets. */
-const KEEP_AWAKE_MS = 20_000;
-
-/** In machines, leaving out those that are on their way in or out. */
-export function sizeOf({ fleet, demand }: ClusterRecord): number {
-  return fleet?.surplus?.from ?? fleet?.allocation.nodes ?? demand.numNodes;
-}
-
-export function sizeFor({ fleet }: ClusterRecord, { numNodes }: Task): number {
-  return numNodes * (fleet ? hostsOf(fleet.allocation.offer) : 1);
-}
-
-export function workersBetween(from: number, to: number): string[] {
-  return Array.from({ length: Math.max(0, to - from) }, (_, offset) => nodeLabel(from + offset));
-}
 
 /** Throws if the task would not fit the cluster at any size, or the cluster cannot take the task's. */
 export async function assertCanResize({ providers }: World, cluster: ClusterRecord, task: Task) {
@@ -46,24 +30,41 @@ export async function assertCanResize({ providers }: World, cluster: ClusterReco
   const reason = provider.grow
     ? await provider.whyFixed?.({ ...fleet.allocation, nodes: size }, wanted, fleet.config)
     : `A cluster on ${providers.displayName(cloud)} keeps the nodes that it was given.`;
-  if (!reason) return;
-  throw failure("unsupported", `\`--resize\` cannot change cluster ${name}. ${reason}`, {
-    next: "Launch a new cluster with the number of nodes that you need.",
-  });
+  if (reason) {
+    throw failure("unsupported", `\`--resize\` cannot change cluster ${name}. ${reason}`, {
+      next: "Launch a new cluster with the number of nodes that you need.",
+    });
+  }
+  if (wanted < size) return;
+  assertAffordable(name, fleet, task);
+  assertSameRegistry(provider, cluster, task);
 }
 
-/** Whether a crash or a passing fault has cut short the very growth that the task asks for. */
-export function isGrowingFor({ fleet }: ClusterRecord, task: Task): boolean {
-  return fleet?.surplus?.state === "joining" && fleet.allocation.nodes === task.numNodes;
+function assertAffordable(name: string, { allocation: { offer } }: Fleet, task: Task): void {
+  const cap = Math.max(...task.resources.map(({ maxHourlyCost }) => maxHourlyCost ?? Infinity));
+  if (offer.hourlyCost <= cap) return;
+  throw failure(
+    "infeasible",
+    `A node of cluster ${name} costs $${offer.hourlyCost} an hour, more than \`max_hourly_cost: ${cap}\`.`,
+    { next: "Raise it to add nodes." },
+  );
+}
+
+/** Takes up the very growth that the task asks for, if a crash has cut that short. */
+export async function resumeGrowth(turn: Turn, task: Task): Promise<void> {
+  const fleet = turn.exists() ? turn.cluster.fleet : null;
+  if (fleet?.surplus?.state !== "joining" || fleet.allocation.nodes !== sizeFor(turn.cluster, task)) return;
+  await keepingAwake(turn, () => grow(turn, task, "again"));
 }
 
 /** For a cluster that is UP. If it `wasStopped` until this launch, a failed growth stops it again. */
 export async function resize(turn: Turn, task: Task, wasStopped: boolean): Promise<void> {
   await assertCanResize(turn.world, turn.cluster, task);
   const [size, wanted] = [sizeOf(turn.cluster), sizeFor(turn.cluster, task)];
-  if (wanted < size) await shrink(turn, task, wanted);
+  if (wanted < size) await keepingAwake(turn, () => shrink(turn, task, wanted));
   if (wanted <= size) return;
 
+  await assertLoginsMayChange(turn);
   const { allocation } = turn.fleet;
   const place = placeLabel(turn.world.providers, allocation.offer);
   await turn.step(`Adding ${plural(wanted - size, "node")} to ${turn.name} on ${place}`, {
@@ -73,29 +74,30 @@ export async function resize(turn: Turn, task: Task, wasStopped: boolean): Promi
       surplus: { from: size, state: "joining", billed: 0 },
     },
   });
-  await grow(turn, task, "first");
+  await keepingAwake(turn, () => grow(turn, task, "first"));
 }
 
-export async function grow(turn: Turn, task: Task, time: "first" | "again"): Promise<void> {
+async function grow(turn: Turn, task: Task, time: "first" | "again"): Promise<void> {
   const from = sizeOf(turn.cluster);
   const { nodes } = turn.fleet.allocation;
   let mayExist = time === "again";
   try {
-    await keepingAwake(turn, async () => {
-      await growMachines(turn, from, () => {
-        mayExist = true;
-      });
+    // The head may have gone idle while the server was off.
+    if (time === "again") await resetIdleTime(turn);
+    await growMachines(turn, from, () => {
       mayExist = true;
-      await turn.save({ fleet: { surplus: { from, state: "joining", billed: nodes - from } } });
-      await makeContainers(turn, from);
-      await connect(turn, true);
     });
+    mayExist = true;
+    await turn.save({ fleet: { surplus: { from, state: "joining", billed: nodes - from } } });
+    await makeContainers(turn, from);
+    await connect(turn, true);
   } catch (error) {
     const cause = failureOf(turn, error);
     // Where creating is forbidden so is deleting, which would then be owed for ever.
     if (!mayExist) await dropSurplus(turn);
     const message = `Cluster ${turn.name} could not grow, and keeps its ${plural(from, "node")}. ${cause.message}`;
-    throw new AloftError({ ...cause, message });
+    const later = canClearByWaiting(cause) ? "Try again later, or add `--retry-until-up`." : undefined;
+    throw new AloftError({ ...cause, message, next: cause.next ?? later });
   }
 
   const { demand, buckets, setup } = turn.cluster;
@@ -104,7 +106,7 @@ export async function grow(turn: Turn, task: Task, time: "first" | "again"): Pro
       owed: null,
       demand: { ...demand, numNodes: task.numNodes },
       setup: null,
-      buckets: buckets && toBeAttached(buckets),
+      buckets: buckets && toBeAttached(buckets, from),
     },
     fleet: { surplus: undefined },
     note: { type: "done", message: `Cluster ${turn.name} now has ${nodes} nodes.` },
@@ -117,28 +119,28 @@ export async function grow(turn: Turn, task: Task, time: "first" | "again"): Pro
 }
 
 /** On Azure each machine has an identity of its own, and the new ones' have been granted nothing. */
-function toBeAttached(buckets: ClusterBuckets): ClusterBuckets {
-  const grants = { ...buckets.grants };
-  for (const { bucket } of buckets.mounts) if (bucket.store === "azure") delete grants[bucketUrl(bucket)];
-  return { ...buckets, grants, isAttached: false };
+function lapsingGrants(buckets: ClusterBuckets | undefined): string[] {
+  const mounts = buckets?.mounts ?? [];
+  return mounts.filter(({ bucket }) => bucket.store === "azure").map(({ bucket }) => bucketUrl(bucket));
 }
 
-/** Sets the idle time back while `work` lasts. Autostop stays armed, as the server may die meanwhile. */
-async function keepingAwake(turn: Turn, work: () => Promise<void>): Promise<void> {
-  const { autostop, hooks } = turn.cluster;
-  if (!autostop) return work();
-  const done = new AbortController();
-  const signal = AbortSignal.any([turn.signal, done.signal]);
-  const nudge = () =>
-    turn.world.agents.call(turn.cluster, 0, "setPolicy", { autostop, hooks }, { signal, progress: ignore });
-  const keepNudging = async () => {
-    for (;;) {
-      await turn.world.clock.sleep(KEEP_AWAKE_MS, signal);
-      await nudge().catch(ignore);
-    }
-  };
-  await nudge();
-  await allToEnd([work().finally(() => done.abort()), keepNudging().catch(ignore)]);
+/** All the nodes go back to a token for such a bucket, and a mount must start anew to change its kind of login. */
+async function assertLoginsMayChange(turn: Turn): Promise<void> {
+  const { buckets } = turn.cluster;
+  const url = lapsingGrants(buckets).find((one) => buckets?.grants[one]?.isInUse);
+  if (!url || (await turn.call(0, "jobs", { skipFinished: true })).length === 0) return;
+  throw failure(
+    "conflict",
+    `Cluster ${turn.name} cannot grow while jobs use ${url}, which would have to be mounted anew.`,
+    { code: "mount_in_use", next: "Wait for the jobs, or cancel them." },
+  );
+}
+
+function toBeAttached(buckets: ClusterBuckets, earlierNodes: number): ClusterBuckets {
+  const grants = { ...buckets.grants };
+  for (const url of lapsingGrants(buckets)) delete grants[url];
+  const copiedNodes = buckets.isAttached ? earlierNodes : Math.min(earlierNodes, buckets.copiedNodes ?? 0);
+  return { ...buckets, grants, isAttached: false, copiedNodes };
 }
 
 async function shrink(turn: Turn, task: Task, nodes: number): Promise<void> {

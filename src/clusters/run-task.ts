@@ -1,16 +1,15 @@
 // Sends a task's files and job to a cluster that is up. The job runs at most once, whatever fails.
 
 import { createHash } from "node:crypto";
-import { fitOnCluster } from "../planner/fit.ts";
 import type { JobHeader } from "../protocol/agent.ts";
 import { AloftError, failure, isFailure } from "../protocol/failure.ts";
-import { type Accelerator, hostsOf } from "../protocol/offer.ts";
-import type { ClusterRecord, ManagedLaunch, Order } from "../state/records.ts";
+import { hostsOf } from "../protocol/offer.ts";
+import type { ManagedLaunch, Order } from "../state/records.ts";
 import type { Task } from "../task/types.ts";
+import { demandOn } from "./demand.ts";
 import { isNewsOfChange, openPorts } from "./machines.ts";
 import { mountBuckets, remountBuckets } from "./mount-buckets.ts";
 import { PASSING_FAULTS, withRetries } from "./retry.ts";
-import { assertMounted } from "./task-volumes.ts";
 import type { Turn } from "./turn.ts";
 import { usageAt } from "./usage.ts";
 import type { Shipment } from "./world.ts";
@@ -19,30 +18,9 @@ const SUBMIT_DEADLINE_MS = 5000;
 
 type TaskOrder = Extract<Order, { kind: "launch" | "exec" }>;
 
-/** What the task's job asks of each node. Throws if the cluster cannot give that. */
-export function demandOn(cluster: ClusterRecord, task: Task): Accelerator | null {
-  const { name, fleet } = cluster;
-  if (!fleet) return null;
-  assertMounted(cluster, task);
-  const fit = fitOnCluster(
-    task,
-    { offer: fleet.allocation.offer, resources: fleet.resources },
-    fleet.allocation.nodes,
-  );
-  if ("accelerator" in fit) return fit.accelerator;
-  const lacksNodes = task.numNodes * hostsOf(fleet.allocation.offer) > fleet.allocation.nodes;
-  const resize = lacksNodes
-    ? ` \`aloft launch -c ${name} --resize --num-nodes ${task.numNodes}\` adds nodes.`
-    : "";
-  throw failure(
-    "infeasible",
-    `The task does not fit cluster ${name}, and a cluster keeps its place and its kind of machine.`,
-    {
-      code: "resources_mismatch",
-      detail: fit.mismatches.join("\n"),
-      next: `Ask for what ${name} has, or launch a cluster that fits with \`aloft launch -c NEW_NAME\`.${resize}`,
-    },
-  );
+/** Whoever only changes the number of nodes does not mean to lose their mounts. */
+export function keepsBuckets({ resize, buckets }: Extract<Order, { kind: "launch" }>): boolean {
+  return !!resize && !buckets?.length;
 }
 
 export async function runTask(turn: Turn, order: TaskOrder, wasUp: boolean): Promise<void> {
@@ -52,10 +30,8 @@ export async function runTask(turn: Turn, order: TaskOrder, wasUp: boolean): Pro
   const accelerator = demandOn(turn.cluster, task);
   const ports = task.resources.flatMap((wanted) => wanted.ports);
   if (order.kind === "launch" && !sent) {
-    const { buckets = [], config, resize } = order;
-    // Whoever only changes the number of nodes does not mean to lose their mounts.
-    if (resize && buckets.length === 0) await remountBuckets(turn, config);
-    else await mountBuckets(turn, buckets, config);
+    if (keepsBuckets(order)) await remountBuckets(turn, order.config);
+    else await mountBuckets(turn, order.buckets ?? [], order.config);
     await openPorts(turn, ports);
   }
 
@@ -137,7 +113,7 @@ async function ship(turn: Turn, order: TaskOrder): Promise<Pick<Shipment, "envs"
     withMounts,
     turn,
   );
-  for (const warning of warnings) await turn.warn(warning);
+  await turn.warn(...warnings);
   const changed = sentFiles === 0 ? "none had changed" : `${sentFiles} sent`;
   await turn.save({ note: { type: "done", message: `Files are synced (${changed}).` } });
   return { envs, commit };

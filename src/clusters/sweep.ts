@@ -4,7 +4,7 @@ import type { Config } from "../config/load.ts";
 import { AloftError, type Failure } from "../protocol/failure.ts";
 import { hourlyCostOfMachines } from "../protocol/offer.ts";
 import type { Allocation, Machine, Operation } from "../providers/provider.ts";
-import { withRetries } from "./retry.ts";
+import { CHANGE_DEADLINE_MS, READ_DEADLINE_MS, withRetries } from "./retry.ts";
 import { enabledPlaces } from "./survey.ts";
 import type { World } from "./world.ts";
 
@@ -13,8 +13,6 @@ const FIRST_LOOK_MS = 2000;
 const LOOK_INTERVAL_MS = 15 * 60_000;
 /** A warning should not outlast its cause for long. */
 const RECHECK_INTERVAL_MS = 60_000;
-const READ_DEADLINE_MS = 15_000;
-const DELETE_DEADLINE_MS = 120_000;
 
 export interface Orphan {
   allocation: Allocation;
@@ -72,7 +70,7 @@ export class Sweeper {
     const { providers, clock } = this.#world;
     const provider = await providers.get(allocation.offer.cloud);
     const remove = () => provider.delete(allocation, operationWith(config, signal));
-    await withRetries(remove, { clock, signal, deadlineMs: DELETE_DEADLINE_MS });
+    await withRetries(remove, { clock, signal, deadlineMs: CHANGE_DEADLINE_MS });
     this.#orphans = this.#orphans.filter((other) => other.allocation.id !== allocation.id);
   }
 

@@ -3,7 +3,6 @@
 import { ignore } from "../base/async.ts";
 import { waitLeft } from "../base/clock.ts";
 import { plural } from "../base/words.ts";
-
 import { AloftError, type Failure, failure, summarize, toFailure } from "../protocol/failure.ts";
 import type { ClusterRecord, Order, Shutdown } from "../state/records.ts";
 import { guardHostedServer } from "./hosted-server.ts";
@@ -106,7 +105,7 @@ async function letHeadPrepare(turn: Turn, event: "stop" | "down", { graceful }: 
       event,
       graceful,
     });
-    for (const problem of problems) await turn.warn(problem);
+    await turn.warn(...problems);
     return true;
   } catch (error) {
     turn.signal.throwIfAborted();

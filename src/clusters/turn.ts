@@ -115,8 +115,8 @@ export class Turn implements Reach {
     return this.save({ ...update, note: { type: "step", message } });
   }
 
-  warn(message: string): Promise<void> {
-    return this.save({ note: { type: "warning", message } });
+  async warn(...messages: string[]): Promise<void> {
+    for (const message of messages) await this.save({ note: { type: "warning", message } });
   }
 
   #withNote(cluster: ClusterRecord, note: Note | undefined): ClusterRecord {
@@ -142,7 +142,7 @@ export class Turn implements Reach {
     if (requestId) observer.requestChanged(requestId);
     const isResized = after?.everUp && after.fleet?.allocation.nodes !== before?.fleet?.allocation.nodes;
     if (after?.status === before?.status && !isResized) return;
-    for (const warning of await observer.statusChanged(this.name, this.#cluster)) await this.warn(warning);
+    await this.warn(...(await observer.statusChanged(this.name, this.#cluster)));
   }
 }
 

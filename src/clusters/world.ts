@@ -44,9 +44,9 @@ export interface World {
   /** For a node that could not fetch rclone itself. See attach-buckets.ts. */
   sendRclone(cluster: ClusterRecord, node: number, build: string, reach: Reach): Promise<void>;
   sshKeys(): Promise<{ hostKey: string; authorizedKey: string }>;
-  /** Those who watch. They must not throw. */
   /** For loops that come by the thousand. SQLite answers at once, so without it they would let no request in. */
   giveWay?(): Promise<void>;
+  /** Those who watch. They must not throw. */
   observer: {
     requestChanged(id: string): void;
     progressed(requestId: string, progress: Progress): void;

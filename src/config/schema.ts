@@ -17,6 +17,7 @@ import {
   section,
   tagged,
   text,
+  url,
   word,
 } from "../task/document/forms.ts";
 import { labels } from "../task/schema/resources.ts";
@@ -48,7 +49,6 @@ const names = listOf(word);
 const namesOrAll = either(choice(["all"]), names);
 const tuning = machinery(anything);
 const guardedValue = guarded(anything);
-const url = pattern("an http:// or https:// URL", /^https?:\/\/[^\s/]\S*$/);
 const cloud = form(`one of ${ALL_CLOUDS.join(", ")}`, z.string(), (typed) => findCloud(typed, ALL_CLOUDS), {
   choices: ALL_CLOUDS,
 });

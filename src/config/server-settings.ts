@@ -1,14 +1,12 @@
 // ALOFT_HOME/server.yaml. It is apart from the config, which clients add to and which is stored with each cluster.
 import type * as z from "zod";
 import { homeLayout } from "../base/home.ts";
-import { choice, integer, listOf, pattern, positiveNumber, section, word } from "../task/document/forms.ts";
+import { choice, integer, listOf, positiveNumber, section, url, word } from "../task/document/forms.ts";
 import { read } from "../task/document/read.ts";
 import { Report } from "../task/problems.ts";
 import { readSourceFileIfExists } from "../task/text.ts";
 import { STORES } from "../task/types.ts";
 import { openSettings } from "./settings-file.ts";
-
-const url = pattern("an http:// or https:// URL", /^https?:\/\/[^\s/]\S*$/);
 
 export const serverSettingsSchema = section({
   host: word,

@@ -36,6 +36,8 @@ export interface Fleet {
   changedAt: number;
   /** Until when a create or start that got no clear answer may still take effect. `open`: one is under way. */
   doubtUntil: number | "open" | null;
+  /** The server that was logged in to for its container image, if any. */
+  registry?: string;
   /**
    * During a resize, the allocation's nodes from this index on are no part of the cluster, and their removal is owed.
    * `leaving` is final. `billed` is how many of them are known to exist.
@@ -106,6 +108,8 @@ export interface ClusterBuckets {
   mounts: BucketMount[];
   /** False until every node has them all. No job is submitted meanwhile. */
   isAttached: boolean;
+  /** Set by a growth, until they are attached: how many nodes have had their copies already. */
+  copiedNodes?: number;
   /** The settings that the stores are reached with. */
   config: Config;
   /** By URL, the buckets that have been opened to the nodes' identity, and whether they are mounted with it. */

@@ -208,6 +208,7 @@ function storageFields(mount: StorageMount): Fields {
     mode,
     persistent: mount.persistent,
     type: mount.preset,
+    _bucket_sub_path: mount.subPath,
     config: compact({ [mode.toLowerCase()]: options, ...(disk && diskFields(disk)) }),
   });
 }

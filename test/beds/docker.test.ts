@@ -96,12 +96,24 @@ run: |
     await user.ok(["start", "-y", "c"]);
     await user.ok(["exec", "c", "--num-nodes", "2", "grep installed /usr/installed"]);
     const changed = await user.ok(launch("local", "base:1", "--config", "docker.run_options=--init", "true"));
-    expect(changed.stderr).toContain("The new `docker.run_options` have no effect");
+    expect(changed.stderr).toContain("`docker.run_options` has no effect on cluster c");
     const other = await user.run(launch("local", "base:2", "true"));
     expect(other.stderr).toMatch(/`image_id` is docker:\S*base:2, and the cluster has docker:\S*base:1/);
     await user.ok(["down", "-y", "c"]);
     expect(await bed.containers()).toBe("");
     expect(nodesOf(user)).toEqual([]);
+  });
+
+  test("a node that is added runs the same private image, and takes its container along when it goes", async () => {
+    const user = installation({ env: bed.env });
+    const resize = (nodes, ...rest) => ["launch", "-yc", "c", "--resize", "--num-nodes", nodes, ...rest];
+    onTestFinished(() => bed.docker("rmi", "--force", `${bed.registry}/lab/base:1`));
+    await user.ok(launch("local", "lab/base:1", ...bed.login()));
+    expect(await failureOf(user, resize("2"))).toContain(`with a login to ${bed.registry}`);
+    const { stdout } = await user.ok(resize("2", ...bed.login(), "echo $SKYPILOT_NODE_RANK $FROM_IMAGE"));
+    expect(stdout).toContain("1 yes");
+    await user.ok(resize("1"));
+    expect(await bed.containers()).toBe("running");
   });
 
   test("each reason why there can be no container is given, and nothing is left", async () => {

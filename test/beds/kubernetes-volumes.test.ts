@@ -115,6 +115,7 @@ test("a claim is made, mounted in its own namespace, kept through down, and dele
   expect(await user.refusal("--num-nodes", "2", task)).toContain("is ReadWriteOnce, so the task's 2 nodes");
   expect(jobLines((await user.launch(task)).stdout)).toEqual(["kept"]);
   expect(readFileSync(join(disk, "runs/7/note"), "utf8")).toBe("kept\n");
+  expect(await user.refusal("--resize", "--num-nodes", "2")).toContain("`--resize` cannot change cluster c");
   expect(await usual.pods()).toEqual([]);
   const ephemeral = { size: "1Gi", config: { storage_class_name: space.name, access_mode: "ReadWriteMany" } };
   const elsewhere = user.file({ volumes: { "/other": "My_data", "/scratch": ephemeral }, run: "true" });
@@ -158,12 +159,14 @@ test("autodown with the server off takes the ephemeral claim, and never the user
   await user.apply(user.file({ name: "host", type: "k8s-hostpath", config: { host_path: folder } }));
 
   const config = { storage_class_name: space.name, access_mode: "ReadWriteMany" };
+  const volumes = { "/shared": "shared", "/host": "host", "/scratch": { size: "1Gi", config } };
   const task = user.file({
     num_nodes: 2,
-    volumes: { "/shared": "shared", "/host": "host", "/scratch": { size: "1Gi", config } },
-    run: "touch /scratch/$SKYPILOT_NODE_RANK; until [[ -e /scratch/0 && -e /scratch/1 ]]; do sleep 0.1; done; echo met > /host/note",
+    volumes,
+    run: "ls /scratch/early || exit; touch /scratch/$SKYPILOT_NODE_RANK; until [[ -e /scratch/0 && -e /scratch/1 ]]; do sleep 0.1; done; echo met > /host/note",
   });
-  await user.launch(task);
+  await user.launch(user.file({ volumes, run: "touch /scratch/early" }));
+  await user.launch("--resize", task);
   const ephemeral = (await user.list()).find((volume) => volume.is_ephemeral);
   expect(ephemeral).toMatchObject({ status: "IN_USE", usedby_clusters: ["c"], usedby_pods: { length: 2 } });
   expect(await claimNames(space)).toEqual([ephemeral.name, "shared-1a2b"]);

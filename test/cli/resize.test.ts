@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { installation } from "../support/installation.ts";
@@ -40,4 +40,29 @@ test("a cluster grows under a running job, and shrinks once its workers are free
   expect((await user.ok(resize(2, "-y", "task.yaml"))).stdout).toContain(
     "rank 1 of 2, ready, synced, same head",
   );
+});
+
+test("a growth gives the new node the buckets and spares the head's copy, and one that fails leaves nothing", async () => {
+  const task = `
+resources: {infra: local, accelerators: L4}
+file_mounts: {~/live: {name: data, source: data}, ~/copy: {name: data, mode: COPY}}
+run: echo changed >~/copy/a
+`;
+  const user = installation({
+    files: { "task.yaml": task, "data/a": "original" },
+    config: "local: {accelerators: {L4: 2}}",
+  });
+  const resize = (nodes, ...rest) => ["launch", "-yc", "c", "--resize", "--num-nodes", `${nodes}`, ...rest];
+  await user.ok(["launch", "-yc", "c", "task.yaml"]);
+  await user.ok(["stop", "-y", "c"]);
+
+  // The second node is made before the third finds no GPU.
+  const full = await user.run(resize(3));
+  expect(full).toMatchObject({ code: 1, stderr: expect.stringContaining("keeps its 1 node") });
+  expect(await user.cluster("c")).toMatchObject({ status: "STOPPED", nodes: 1 });
+  const folders = readdirSync(join(user.home, "local", "nodes")).filter((name) => !name.includes("."));
+  expect(folders).toEqual([expect.stringMatching(/-0$/)]);
+
+  const { stdout } = await user.ok(resize(2, "echo $SKYPILOT_NODE_RANK: $(cat ~/copy/a) $(cat ~/live/a)"));
+  for (const line of ["0: changed original", "1: original original"]) expect(stdout).toContain(line);
 });

@@ -1,8 +1,9 @@
 // `launch --resize`. The invariants watch too, and seeded runs resize at random.
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import type { Bill } from "../../src/state/bills.ts";
+import { SimAgent } from "./frame/agent.ts";
 import type { Simulation } from "./frame/simulation.ts";
-import { HOUR, MINUTE } from "./frame/time.ts";
+import { HOUR, MINUTE, SECOND } from "./frame/time.ts";
 import { idleFor } from "./frame/user.ts";
 import { play, scenario } from "./scenario.ts";
 
@@ -83,6 +84,111 @@ scenario(
     expect(live(sim)).toEqual([]);
   },
 );
+
+scenario("autodown does not fire while a slow removal holds up the task", async ({ sim, user }) => {
+  await user.launch("a", { nodes: 2, run: null });
+  sim.time.after(90 * SECOND, sim.faults.add("throttled", { call: "delete" }));
+  const jobsRanOn = new Set();
+  sim.events.on("job", (_job, head) => jobsRanOn.add(head.id));
+  expect((await user.launch("a", { ...to(1), autostop: idleFor(1, "down") })).status).toBe("SUCCEEDED");
+  expect([...jobsRanOn]).toEqual(["alpha-1"]);
+});
+
+scenario("autodown does not fire between the rounds of a growth", async ({ sim, user }) => {
+  await user.launch("a", { run: null, autostop: idleFor(1, "down") });
+  sim.time.after(20 * MINUTE, sim.faults.add("capacity", { call: "create", afterNodes: 1 }));
+  sim.faults.add("throttled", { call: "delete", chance: 0.7 });
+  expect((await user.launch("a", { ...to(2), retryUntilUp: true })).status).toBe("SUCCEEDED");
+  expect(live(sim)).toEqual(TWO);
+});
+
+scenario("a cluster that goes while its growth waits is not launched anew", async ({ sim, user }) => {
+  await user.launch("a", { run: null });
+  sim.time.after(5 * MINUTE, sim.faults.add("capacity", { call: "create", afterNodes: 1 }));
+  sim.time.after(2 * MINUTE, () => sim.liveMachines("a")[0]?.become("gone", "outside"));
+  expect((await user.launch("a", { ...to(2), retryUntilUp: true })).failure?.message).toContain("went away");
+  expect(sim.machines()).toHaveLength(1);
+});
+
+scenario("a cancel or a stop in the middle of a growth takes the new nodes back", async ({ sim, user }) => {
+  await user.launch("a", { nodes: 2, run: null });
+  for (const interrupt of [() => user.cancel(), () => user.stop("a")]) {
+    const growth = user.launch("a", to(4));
+    await sim.until(() => live(sim).length === 4);
+    await interrupt();
+    expect((await growth).status).toBe("CANCELLED");
+    expect(sim.liveMachines("a").map(({ id }) => id)).toEqual(["alpha-1", "alpha-2"]);
+  }
+  expect(sim.records.get("a")).toMatchObject({ status: "STOPPED", owed: null, usage: { running: null } });
+});
+
+scenario("a resize keeps the hooks, and the settings that a start lacked", async ({ sim, user }) => {
+  const hooks = [{ run: "save", events: ["preemption" as const], timeoutSeconds: 9 }];
+  const config = { alpha: { disk_encrypted: false } };
+  await user.launch("a", { hooks, config });
+  await user.stop("a");
+  await user.start("a");
+  await user.launch("a", to(2));
+  expect(sim.records.get("a")).toMatchObject({ hooks, fleet: { config, allocation: { nodes: 2 } } });
+});
+
+scenario(
+  "a cluster that has never been up is resized as the kind that it was to be",
+  async ({ sim, user }) => {
+    const lift = sim.faults.add("unreachable", { call: "agent" });
+    await user.launch("a", { gpu: "L4", nodes: 3 });
+    lift();
+    expect((await user.launch("a", to(2))).status).toBe("SUCCEEDED");
+    expect(sim.liveMachines("a").map(({ allocation }) => allocation.offer.instanceType)).toEqual([
+      "gpu",
+      "gpu",
+    ]);
+  },
+);
+
+const bucketIn = (store) => ({
+  destination: "/work",
+  mode: "MOUNT" as const,
+  subPath: "",
+  bucket: { store, name: "work", account: "lab" },
+  named: { persistent: true, source: null },
+});
+
+scenario("a growth that is bound to be of no use buys nothing", async ({ sim, user }) => {
+  const refusal = async (wish) => (await user.launch("a", { ...to(2), ...wish })).failure?.message;
+  await user.launch("a", { buckets: [bucketIn("s3")], run: null });
+  expect(await refusal({ maxHourlyCost: 0.5 })).toContain("more than `max_hourly_cost: 0.5`");
+  expect(await refusal({ gpu: "L4" })).toContain("keeps its place and its kind of machine");
+  expect(await refusal({ config: { admin_policy: "lab.Policy" } })).toContain("cannot honour `admin_policy`");
+  sim.stores.buckets.clear();
+  expect(await refusal({})).toBe("There is no such bucket.");
+  expect(sim.machines()).toHaveLength(1);
+});
+
+scenario("new nodes on Azure get a token, for which the jobs must end", async ({ sim, user }) => {
+  Object.assign(sim, { sharesBuckets: true }).stores.identityWorksFrom = 0;
+  await user.launch("a", { buckets: [bucketIn("azure")], run: "sleep 600" });
+  expect((await user.launch("a", to(2))).failure?.code).toBe("mount_in_use");
+  expect(sim.machines()).toHaveLength(1);
+  await sim.sleep(HOUR);
+  sim.stores.identityWorksFrom = Infinity;
+  expect((await user.launch("a", to(2))).status).toBe("SUCCEEDED");
+  const logins = sim.liveMachines("a").map(({ agent }) => agent.mounted[0]?.expiresAt);
+  expect(logins).toEqual([expect.any(Number), expect.any(Number)]);
+});
+
+scenario("workers stay while they hold writes that are not uploaded", async ({ sim, user }) => {
+  await user.launch("a", { nodes: 2, buckets: [bucketIn("s3")], run: null });
+  const worker = sim.liveMachines("a")[1]?.agent;
+  const unsent = [{ url: "s3://work", destination: "/work", files: 1, bytes: 9, openFiles: 0, reason: null }];
+  vi.spyOn(worker, "answer").mockImplementation(function (name, request) {
+    return name === "flushBuckets" ? { unsent } : SimAgent.prototype.answer.call(this, name, request);
+  });
+  expect((await user.launch("a", to(1))).failure?.code).toBe("upload_failed");
+  expect(live(sim)).toEqual(TWO);
+  unsent.pop();
+  expect((await user.launch("a", to(1))).status).toBe("SUCCEEDED");
+});
 
 test.for([4, 1])("a resize from 2 to %i is finished after a crash at any step", async (nodes) => {
   let crashes = 0;

@@ -21,7 +21,7 @@ export async function findOffers(
   const refusal = refusalOfRequest(request, config, api.project);
   if (refusal) return { offers: [], rejections: [refusal] };
   const priced = await catalogOffers(catalog, GCP_PRICING)(request, nodes, config);
-  const search = inReachableRegions(priced, config, "gcp");
+  const search = withTpuNote(inReachableRegions(priced, config, "gcp"), request);
   const refusals = search.offers.map((offer) => refusalOfOffer(offer, request));
   const offers = search.offers
     .filter((_, row) => !refusals[row])
@@ -43,6 +43,11 @@ export async function findOffers(
   const note =
     "None of `gcp.specific_reservations` is ready and has room for all of this, so the rest is billed on demand.";
   return { ...withNote(note), offers };
+}
+
+function withTpuNote(search: OfferSearch, { networkTier }: Resources): OfferSearch {
+  if (networkTier !== "best" || !search.offers.some(isTpuOffer)) return search;
+  return { ...search, notes: [...(search.notes ?? []), "`network_tier` has no effect on a TPU."] };
 }
 
 function withSliceShape(offer: Offer, { acceleratorArgs }: Resources): Offer {

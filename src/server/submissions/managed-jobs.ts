@@ -2,6 +2,7 @@
 
 import { launchFailure } from "../../clusters/launch-failure.ts";
 import { inMarket } from "../../clusters/managed.ts";
+import { noEffectOnPlace } from "../../clusters/no-effect.ts";
 import { planTasks } from "../../clusters/plan-tasks.ts";
 import { survey } from "../../clusters/survey.ts";
 import { BucketPlanner } from "../../clusters/task-buckets.ts";
@@ -50,7 +51,9 @@ export async function previewTasks(
       { ...task, resources, mustStop: false },
       settings.config,
     );
-    if (options.length === 0) {
+    if (options[0]) {
+      warnings.push(...(await noEffectOnPlace(providers, options[0], { task, config: settings.config })));
+    } else {
       const cause = launchFailure(providers, [], rejections);
       if (canClearByWaiting(cause)) notes.push(`The ${noun} will have to wait. ${summarize(cause)}`);
       else {

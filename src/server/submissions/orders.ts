@@ -43,6 +43,8 @@ export const ORDERS: {
 
   async exec(body, visit) {
     const { task, warnings } = admitExec(body.task, visit.caller);
+    if (body.config?.file || body.config?.assignments?.length)
+      warnings.push("`exec` runs on the cluster as it is, so it ignores --config.");
     const remote = standingOf(visit.caller);
     return { order: { kind: "exec", ...execWorkOf(visit, task, body), remote }, warnings };
   },

@@ -1,12 +1,13 @@
-import { admitLaunch, admitResize, inertFieldWarnings } from "../../clusters/admit.ts";
+import { admitLaunch, admitResize } from "../../clusters/admit.ts";
+import { demandOn, nextDemand } from "../../clusters/demand.ts";
 import { launchFailure } from "../../clusters/launch-failure.ts";
-import { assertCanResize, sizeFor, sizeOf, workersBetween } from "../../clusters/resize.ts";
-import { demandOn } from "../../clusters/run-task.ts";
+import { noEffectOnPlace } from "../../clusters/no-effect.ts";
+import { assertCanResize } from "../../clusters/resize.ts";
+import { sizeFor, sizeOf, workersBetween } from "../../clusters/size.ts";
 import { mustStop, survey } from "../../clusters/survey.ts";
 import { BucketPlanner } from "../../clusters/task-buckets.ts";
 import { bindVolumes } from "../../clusters/task-volumes.ts";
 import { canClearByWaiting } from "../../planner/blocks.ts";
-import { namesNoResources } from "../../planner/fit.ts";
 import type { LaunchPreview, PreviewBody } from "../../protocol/api.ts";
 import { AloftError, summarize } from "../../protocol/failure.ts";
 import { hourlyCostOfMachines } from "../../protocol/offer.ts";
@@ -53,18 +54,15 @@ export async function previewLaunch(visit: Visit, name: string, body: PreviewBod
   if (body.resize && !existing)
     warnings.push(`There is no cluster ${name} to resize, so a new one is launched.`);
   const demand =
-    existing && existing.status !== "TERMINATING" && namesNoResources(task) ? existing.demand : task;
+    existing && existing.status !== "TERMINATING" ? nextDemand(existing, task, body.resize) : task;
   const { options, rejections, notes } = await survey(
     providers,
-    { ...demand, ...(task.volumes.length > 0 && { volumes: task.volumes }), mustStop: mustStop(task) },
+    { ...demand, mustStop: mustStop(task) },
     settings.config,
   );
   const [best] = options;
   if (best) {
-    const { cloud } = best.offer;
-    warnings.push(
-      ...inertFieldWarnings(best.resources, await providers.get(cloud), providers.displayName(cloud)),
-    );
+    warnings.push(...(await noEffectOnPlace(providers, best, { task, config: settings.config })));
     warnings.push(
       ...rejections
         .filter((reason) => reason.class !== "infeasible")

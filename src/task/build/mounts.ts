@@ -161,6 +161,10 @@ function checkBucketUrl(url: string, fields: StorageFields, at: Field): void {
   }
   if (fields.store === "volume") return;
   if (at.get("name").isSet) at.get("name").error("The URL in source names the bucket already. Remove name.");
+  if (fields.persistent === false)
+    at.get("persistent").warn(
+      "This has no effect, since a bucket that is given by its URL is never deleted.",
+    );
   if (fields.store && fields.store !== store)
     at.get("store").reject(`${store}, the store of the URL in source`);
   // An IBM URL has the region before the bucket.

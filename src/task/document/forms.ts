@@ -53,6 +53,7 @@ export const word = hinted(z.string().min(1), { expected: "text that is not empt
 export const boolean = hinted(z.boolean(), { expected: "true or false" });
 export const number = hinted(z.number(), { expected: "a number" });
 export const positiveNumber = hinted(z.number().positive(), { expected: "a number above 0" });
+export const url = pattern("an http:// or https:// URL", /^https?:\/\/[^\s/]\S*$/);
 export const anything = z.unknown();
 export const anyMap = mapOf(anything);
 

@@ -1,8 +1,11 @@
 // The settings that a task may carry in `config`. The settings files extend these same definitions.
+import * as z from "zod";
+import { DURATION_PATTERN } from "../../base/times.ts";
 import {
   anyMap,
   anything,
   boolean,
+  hinted,
   integer,
   number,
   oneOrMany,
@@ -24,10 +27,18 @@ export const podSettings = {
   provision_timeout: number,
 };
 
+const admissionTimeout = hinted(
+  z.union([z.number(), z.string().regex(new RegExp(`^-?${DURATION_PATTERN}$`))]),
+  {
+    expected: "a number of seconds or a time such as 30m, where a negative one means for ever",
+    input: (node) => (node.kind === "scalar" ? node.value : undefined),
+  },
+);
+
 export const kubernetesSettings = {
   ...podSettings,
   dws: section({ enabled: boolean, max_run_duration: anything }),
-  kueue: section({ local_queue_name: word, admission_timeout: anything }),
+  kueue: section({ local_queue_name: word, admission_timeout: admissionTimeout }),
   quota: section({ queue: word }),
   remote_identity: remoteIdentity,
   enable_docker: anything,

@@ -1,4 +1,5 @@
 // Commands, as a user gives them. Each resolves with its request once that has ended.
+import type { Config } from "../../../src/config/load.ts";
 import { AloftError } from "../../../src/protocol/failure.ts";
 import { isRequestFinished } from "../../../src/protocol/statuses.ts";
 import type { BucketMount, Order, RequestRecord } from "../../../src/state/records.ts";
@@ -8,7 +9,9 @@ import type { Autostop, Resources, Task } from "../../../src/task/types.ts";
 import type { Simulation } from "./simulation.ts";
 
 export interface Wish
-  extends Partial<Pick<Resources, "cloud" | "region" | "zone" | "instanceType" | "useSpot">> {
+  extends Partial<
+    Pick<Resources, "cloud" | "region" | "zone" | "instanceType" | "useSpot" | "maxHourlyCost">
+  > {
   gpu?: string;
   nodes?: number;
   setup?: string;
@@ -17,6 +20,8 @@ export interface Wish
   retryUntilUp?: boolean;
   resize?: boolean;
   buckets?: BucketMount[];
+  hooks?: Task["hooks"];
+  config?: Config;
 }
 
 export type Outcome = Pick<RequestRecord, "id" | "status" | "failure" | "jobId">;
@@ -31,14 +36,16 @@ export function taskOf(wish: Wish): Task {
     setup = null,
     run = "sleep 10",
     autostop = null,
+    hooks = [],
     retryUntilUp: _,
     buckets: __,
     resize: ___,
+    config: ____,
     ...place
   } = wish;
   const accelerator = gpu ? { name: gpu, count: 1, byMemory: null } : null;
   const resources = { ...EMPTY_TASK.resources[0], ...place, accelerator } as Resources;
-  return { ...EMPTY_TASK, resources: [resources], numNodes: nodes, setup, run, autostop };
+  return { ...EMPTY_TASK, resources: [resources], numNodes: nodes, setup, run, autostop, hooks };
 }
 
 export function idleFor(idleMinutes: number, action: "stop" | "down" = "stop"): Autostop {
@@ -57,7 +64,14 @@ export class SimUser {
 
   launch(cluster: string, wish: Wish = {}): Promise<Outcome> {
     const flags = { retryUntilUp: !!wish.retryUntilUp, noSetup: false, fast: false, resize: wish.resize };
-    const order = { kind: "launch" as const, task: taskOf(wish), git: {}, config: {}, yaml: "", ...flags };
+    const order = {
+      kind: "launch" as const,
+      task: taskOf(wish),
+      git: {},
+      config: wish.config ?? {},
+      yaml: "",
+      ...flags,
+    };
     return this.#order(cluster, { ...order, buckets: wish.buckets }, wish);
   }
 

@@ -225,3 +225,8 @@ describe("the JSON Schema", () => {
     [{ service: { replica_policy: { max_replicas: 2 } } }, false],
   ])("%j fits: %s", (document, verdict) => expect(fits(document)).toBe(verdict));
 });
+
+test("`persistent: false` on a bucket's URL is not passed over in silence", () => {
+  const { warnings } = load("file_mounts: {/data: {source: 's3://data', persistent: false}}");
+  expect(warnings).toEqual([expect.stringContaining("is never deleted")]);
+});
