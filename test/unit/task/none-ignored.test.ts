@@ -1,130 +1,167 @@
-// Every field of a task must do something, or say that it does not. A new one fails here until that is shown.
-import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
-import { fileURLToPath } from "node:url";
+// What each field that describes the machines does on each provider. The other fields are in test/sim.
 import { expect, test } from "vitest";
-import { admitLaunch } from "../../../src/clusters/admit.ts";
-import { admitJob } from "../../../src/jobs/admit.ts";
-import { AloftError } from "../../../src/protocol/failure.ts";
-import { Providers, REGISTRATIONS } from "../../../src/providers/registry.ts";
-import { task } from "../../../src/task/schema/task.ts";
-import { type Leaf, leavesOf, samplesOf, withValue } from "../../support/schema-leaves.ts";
-import { scratch } from "../../support/scratch.ts";
+import { bindVolumes } from "../../../src/clusters/task-volumes.ts";
+import { REGISTRATIONS } from "../../../src/providers/registry.ts";
+import { hintsOf } from "../../../src/task/document/forms.ts";
+import { alternative } from "../../../src/task/schema/resources.ts";
+import { requestsOn } from "../../support/provider-requests.ts";
+import { taskOf } from "./support.ts";
 
-const SOURCE = fileURLToPath(new URL("../../../src", import.meta.url));
-/** All that acts on a task once it is read. Showing it, and checking who may set it, are no use of it. */
-const ACTING_CODE = readdirSync(SOURCE, { recursive: true, encoding: "utf8" })
-  .filter((file) => file.endsWith(".ts") && !/^(task|cli|dashboard|protocol)\/|confine/.test(file))
-  .map((file) => readFileSync(join(SOURCE, file), "utf8"))
-  .join("\n");
-
-const AUTOSCALING = { min_replicas: 1, max_replicas: 9, target_qps_per_replica: 1 };
-const MANAGED_GROUP = { gcp: { managed_instance_group: { run_duration: 1 } } };
-const bucket = (fields: object) => ({ file_mounts: { "/here": { name: "bucket", ...fields } } });
-const served = (service: object) => ({ service, resources: { ports: 8000, use_spot: true } });
-
-/** Some fields mean something only beside others. Each field is tried in each of these. */
-const SURROUNDINGS: Record<string, object[]> = {
-  workdir: [{ workdir: { url: "https://git.invalid/a.git" } }],
-  config: [{ config: { hooks: [{ run: "true" }] } }, { config: MANAGED_GROUP }],
-  experimental: [{ experimental: { config_overrides: MANAGED_GROUP } }],
-  file_mounts: [bucket({}), bucket({ mode: "MOUNT_CACHED" }), bucket({ store: "volume" })],
-  volumes: [{ volumes: { "/here": { name: "data" } } }, { volumes: { "/here": { size: 1 } } }],
-  service: [
-    served({ readiness_probe: { path: "/" } }),
-    served({ replica_policy: AUTOSCALING }),
-    served({ replica_policy: { min_replicas: 1, max_replicas: 9, target_concurrency_per_replica: 1 } }),
-    served({ replica_policy: { ...AUTOSCALING, dynamic_ondemand_fallback: true } }),
-    served({ tls: { keyfile: "/key", certfile: "/cert" } }),
-    { ...served({ replicas: 1 }), secrets: { other: "token" } },
-    {
-      ...served({
-        replica_policy: { ...AUTOSCALING, target_qps_per_replica: { L4: 1 } },
-        load_balancing_policy: "instance_aware_least_load",
-      }),
-    },
-  ],
-  resources: [
-    { resources: { accelerators: "tpu-v6e-8" } },
-    { resources: { hooks: [{ run: "true" }] } },
-    { resources: { autostop: { hook: "true" } } },
-    { resources: { job_recovery: { deadline: "90h", duration: "1h" } } },
-    { resources: { spot_recovery: { deadline: "90h", duration: "1h" } } },
-  ],
+const CLOUDS = ["local", "ssh", "slurm", "kubernetes", "aws", "gcp", "azure"];
+const IMAGE = { resources: { image_id: "docker:lab/a" } };
+const TPU = { resources: { accelerators: "tpu-v2-8" } };
+const LOGIN = {
+  SKYPILOT_DOCKER_USERNAME: "a",
+  SKYPILOT_DOCKER_PASSWORD: "b",
+  SKYPILOT_DOCKER_SERVER: "c.test",
 };
-const MAP_KEYS: Record<string, string> = { file_mounts: "/here", volumes: "/here", inputs: "s3://here" };
+const SCRATCH = { volumes: { "/data": { size: 1 } } };
+const NAMED = { volumes: { "/data": { name: "data" } } };
 
-/** Undefined for a task that is not valid. */
-function admitted(fields: unknown) {
-  const source = { file: "task.yaml", text: JSON.stringify(fields) };
-  try {
-    return admitLaunch({ source, cwd: "/" }, { isRemote: true });
-  } catch (error) {
-    if (!(error instanceof AloftError)) throw error;
-    return error.failure.class === "unsupported" ? { refusal: error.failure.message } : undefined;
+/**
+ * A field, its value (or one for each cloud), what becomes of it on each of CLOUDS, and what it is set beside.
+ * `used`: the provider is asked for something else. `warned` and `refused`: by the field's name, or its value's.
+ */
+const FIELDS = [
+  ["num_nodes", 2, "used"],
+  [
+    "resources.region",
+    on({
+      ssh: "here",
+      slurm: "there",
+      kubernetes: "there",
+      aws: "eu-west-1",
+      gcp: "europe-west4",
+      azure: "westus2",
+    }),
+    "refused used used used used used used",
+  ],
+  [
+    "resources.zone",
+    on({ slurm: "other", aws: "us-east-1a", gcp: "us-central1-b" }),
+    "refused refused used refused used used refused",
+  ],
+  ["resources.accelerators", on({ azure: "V100" }, "L4"), "used"],
+  ["resources.gpus", on({ azure: "V100" }, "L4"), "used"],
+  ["resources.cpus", on({ gcp: 32 }, 7), "used used used used refused used refused"],
+  ["resources.memory", on({ gcp: 128 }, 7), "used used used used refused used refused"],
+  [
+    "resources.instance_type",
+    on({ aws: "g6.xlarge", gcp: "n4-standard-8", azure: "Standard_D8_v3" }, "7CPU--7GB"),
+    "refused refused used used used used used",
+  ],
+  ["resources.use_spot", true, "refused refused refused refused used used used"],
+  ["resources.disk_size", 512, "warned warned warned warned used used used"],
+  ["resources.ephemeral_storage", 7, "warned warned warned used warned warned warned"],
+  ["resources.disk_tier", "high", "warned warned warned warned used used used"],
+  ["resources.network_tier", "best", "warned warned warned warned used used refused"],
+  ["resources.local_disk", "nvme:7+", "warned warned warned warned refused refused refused"],
+  // The first four cost nothing, unless the config prices them.
+  ["resources.max_hourly_cost", 0.01, "nothing nothing nothing nothing refused refused refused"],
+  // A host of the user's own has no firewall of Aloft's.
+  ["resources.ports", 8000, "nothing nothing refused used used used used"],
+  ["resources.image_id", "docker:lab/a", "used"],
+  [
+    "resources.image_id",
+    on({ gcp: "projects/lab/global/images/custom", azure: "a:b:c:latest" }, "ami-7"),
+    "refused used refused used used used used",
+  ],
+  ["resources.labels", { team: "a" }, "used"],
+  ["resources.volumes", [{ path: "/data" }], "refused"],
+  ["resources.accelerator_args", { runtime_version: "a" }, "refused"],
+  ["envs", LOGIN, "used used - warned used used used", IMAGE],
+  ["config.docker.run_options", "--init", "used used warned warned used used used", IMAGE],
+  ["volumes./data", { size: 1 }, "refused refused refused used refused refused refused"],
+  ...only("gcp", TPU, [
+    ["resources.accelerator_args.runtime_version", "other", "used"],
+    ["resources.accelerator_args.gcp_queued_resource", true, "used"],
+    ["resources.accelerator_args.tpu_name", "other", "refused"],
+    ["resources.accelerator_args.tpu_vm", false, "refused"],
+    ["resources.disk_size", 512, "refused"],
+    ["resources.disk_tier", "high", "refused"],
+    ["resources.network_tier", "best", "warned"],
+    ["resources.labels", { team: "a" }, "used"],
+    ["resources.use_spot", true, "used"],
+  ]),
+  ...only("azure", { num_nodes: 2, resources: { accelerators: "H100:8" } }, [
+    ["resources.network_tier", "best", "used"],
+  ]),
+  ...only("kubernetes", SCRATCH, [
+    ["volumes./data.size", 7, "used"],
+    ["volumes./data.labels", { team: "a" }, "used"],
+    ["volumes./data.config.namespace", "other", "used"],
+    ["volumes./data.config.storage_class_name", "other", "used"],
+    ["volumes./data.config.access_mode", "ReadWriteMany", "used"],
+  ]),
+  ...only("kubernetes", NAMED, [
+    ["volumes./data.name", "other", "used"],
+    ["volumes./data.sub_path", "other", "used"],
+  ]),
+];
+
+function on(byCloud, usual = "other") {
+  return (cloud) => byCloud[cloud] ?? usual;
+}
+
+function only(cloud, beside, rows) {
+  const outcomes = (outcome) => CLOUDS.map((other) => (other === cloud ? outcome : "-")).join(" ");
+  return rows.map(([field, value, outcome]) => [field, value, outcomes(outcome), beside]);
+}
+
+function withField(fields, [key, ...rest], value) {
+  return { ...fields, [key]: rest.length > 0 ? withField(fields?.[key], rest, value) : value };
+}
+
+const hostPaths = {
+  volume: async (name) => ({
+    state: "created",
+    volume: {
+      name,
+      type: "k8s-hostpath",
+      cloud: "kubernetes",
+      region: "here",
+      nameOnCloud: `/${name}`,
+      config: {},
+      notes: null,
+    },
+  }),
+};
+
+test.for(CLOUDS)("on %s, each field is used, or refused or warned of by name", async (cloud) => {
+  const launch = await requestsOn(cloud);
+  const outcomeOf = async (fields) => {
+    const task = taskOf(JSON.stringify(withField(fields, ["resources", "cloud"], cloud)));
+    return launch(await bindVolumes(hostPaths, task), task.config);
+  };
+  // The first launch also makes what all clusters share.
+  await outcomeOf({});
+  const usual = new Map([[undefined, await outcomeOf({})]]);
+  expect(await outcomeOf({})).toEqual({ ...usual.get(undefined), refusal: undefined });
+
+  const [expected, found] = [[], []];
+  for (const [field, values, outcomes, beside] of FIELDS) {
+    const wanted = outcomes.split(" ")[CLOUDS.indexOf(cloud)] ?? outcomes;
+    if (wanted === "-") continue;
+    if (!usual.has(beside)) usual.set(beside, await outcomeOf(beside));
+    const value = typeof values === "function" ? values(cloud) : values;
+    const { refusal, warnings, requests } = await outcomeOf(withField(beside, field.split("."), value));
+    const name = field === "envs" ? "SKYPILOT_DOCKER" : field.replace("./data", "").split(".").at(-1);
+    const isNamed = (text) => text.includes(name) || text.includes(value);
+    let outcome = requests === usual.get(beside).requests ? "nothing" : "used";
+    if (warnings?.some(isNamed)) outcome = "warned";
+    if (refusal) outcome = isNamed(refusal) ? "refused" : refusal;
+    expected.push(`${field}: ${wanted}`);
+    found.push(`${field}: ${outcome}`);
   }
-}
-
-/** The names of the properties on the way to each value that differs. */
-function differences(before, after, path: string[] = []): string[][] {
-  if (JSON.stringify(before) === JSON.stringify(after)) return [];
-  if (!before || !after || typeof before !== "object" || typeof after !== "object") return [path];
-  const keys = new Set([...Object.keys(before), ...Object.keys(after)]);
-  return [...keys].flatMap((key) => differences(before[key], after[key], [...path, key]));
-}
-
-function isActedOn(path: string[]): boolean {
-  // These are handed on whole: to the config, whose keys have a test of their own, and to rclone.
-  const whole = path.findIndex((name) =>
-    ["config", "cacheOptions", "labels", "envs", "secrets", "headers"].includes(name),
-  );
-  const names = path.slice(0, whole < 0 ? undefined : whole + 1).filter((name) => !/^(\d+|here)$/.test(name));
-  return new RegExp(`\\b${names.at(-1)}\\b`).test(ACTING_CODE);
-}
-
-const BARE = {};
-const usualOutcomes = new Map<object, ReturnType<typeof admitted>>();
-
-function hasEffect(leaf: Leaf): boolean {
-  return [BARE, ...(SURROUNDINGS[leaf.path[0]] ?? [])].some((surroundings) => {
-    const base = { run: "true", ...surroundings };
-    const usual = usualOutcomes.get(surroundings) ?? admitted(base);
-    usualOutcomes.set(surroundings, usual);
-    return samplesOf(leaf).some((value) => {
-      const outcome = admitted(withValue(base, leaf.path, value, (map) => MAP_KEYS[map] ?? "here"));
-      if (!outcome || !usual) return false;
-      const isNew = (warning: string) => !usual.warnings?.includes(warning);
-      if (outcome.refusal || outcome.warnings.some((one) => isNew(one) && !one.includes("makes no use")))
-        return true;
-      return differences(usual.task, outcome.task).some(isActedOn);
-    });
-  });
-}
-
-test("each field is refused, gives a warning, or changes a part of the task that is acted on", () => {
-  // An alternative's fields are read as those of `resources` are. The other two are refused whole.
-  const isCovered = /^(resources\.(any_of|ordered|volumes)|pool)\./;
-  const leaves = leavesOf(task).filter(({ path }) => !isCovered.test(path.join(".")));
-  expect(leaves.length).toBeGreaterThan(150);
-  const idle = leaves.filter((leaf) => !hasEffect(leaf));
-  // Each of these has one value, which is what Aloft does anyway.
-  expect(
-    Object.fromEntries(idle.map((leaf) => [leaf.path.join("."), [...new Set(samplesOf(leaf))]])),
-  ).toEqual({
-    "volumes.*.type": ["k8s-pvc"],
-    "service.replica_policy.spot_placer": ["dynamic_fallback"],
-  });
+  expect(found).toEqual(expected);
 });
 
-test("a pool is refused, and so are extra disks on every provider", async () => {
-  const source = { file: "task.yaml", text: "{run: a, pool: {workers: 1}}" };
-  expect(() => admitJob({ source, cwd: "/" }, { isRemote: true }, 0)).toThrow("cannot honour `pool`");
-  const providers = new Providers(REGISTRATIONS, { home: scratch() });
-  for (const { name } of REGISTRATIONS)
-    expect((await providers.get(name)).capabilities.honours ?? []).not.toContain("disks");
-});
-
-test("a part of the task that nothing reads is no effect", () => {
-  expect(isActedOn(["storageMounts", "0", "hfMountArgs", "0"])).toBe(false);
-  expect(isActedOn(["storageMounts", "0", "readOnly"])).toBe(true);
+test("no provider, and no field of `resources`, is left out", () => {
+  expect(REGISTRATIONS.map(({ name }) => name).sort()).toEqual(CLOUDS.toSorted());
+  const tried = FIELDS.map(([field]) => field.split(".")[1]);
+  const rest = Object.entries(alternative.shape)
+    .filter(([name, form]) => !tried.includes(name) && !hintsOf(form.unwrap()).tag)
+    .map(([name]) => name);
+  // The first two choose the provider, and the others hold for the whole task.
+  expect(rest).toEqual(["infra", "cloud", "autostop", "job_recovery", "priority", "priority_class"]);
 });
