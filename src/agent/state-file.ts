@@ -25,17 +25,22 @@ function read<T>(path: string, schema: z.ZodType<T>): T | undefined {
 }
 
 export function writeState(path: string, value: unknown): void {
-  const bytes = Buffer.from(JSON.stringify(value));
+  const text = JSON.stringify(value);
+  writeEvenIfFull(path, text);
   try {
-    writeAtomically(path, bytes);
-  } catch (error) {
-    if (!isDiskFull(error) || !existsSync(path)) throw error;
-    overwrite(path, bytes);
-  }
-  try {
-    writeFileSync(copyOf(path), bytes, { mode: 0o600 });
+    writeFileSync(copyOf(path), text, { mode: 0o600 });
   } catch {
     rmSync(copyOf(path), { force: true });
+  }
+}
+
+/** For a file whose reader ignores spaces at its end. */
+export function writeEvenIfFull(path: string, text: string): void {
+  try {
+    writeAtomically(path, text);
+  } catch (error) {
+    if (!isDiskFull(error) || !existsSync(path)) throw error;
+    overwrite(path, Buffer.from(text));
   }
 }
 

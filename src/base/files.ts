@@ -1,4 +1,13 @@
-import { closeSync, fsyncSync, openSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import {
+  chmodSync,
+  closeSync,
+  fsyncSync,
+  openSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { codedError, ifExists } from "./errors.ts";
@@ -17,6 +26,15 @@ export function writeAtomically(path: string, content: string | Uint8Array, mode
   } finally {
     closeSync(file);
   }
+}
+
+/** For a file that is made anew at every start. It does not wait for the disk, which would slow a launch. */
+export function replaceIfChanged(path: string, text: string, mode: number): void {
+  if (readTextIfExists(path) === text) return;
+  const temporary = `${path}.tmp`;
+  writeFileSync(temporary, text, { mode });
+  chmodSync(temporary, mode);
+  renameSync(temporary, path);
 }
 
 export function readTextIfExists(path: string): string | undefined {

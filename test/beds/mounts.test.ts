@@ -1,13 +1,16 @@
 // Buckets on nodes, with real FUSE and rclone.
-import { existsSync, readFileSync, rmSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { setTimeout } from "node:timers/promises";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { mountTable } from "../../src/agent/mount-table.ts";
 import { listProcesses } from "../../src/agent/processes.ts";
 import { lockHolder } from "../../src/base/lock.ts";
 import { createLocalProvider } from "../../src/providers/local/provider.ts";
 import { createSshProvider } from "../../src/providers/ssh/provider.ts";
 import { builtAgent, failureOf } from "../support/conformance.ts";
+import { isRunning } from "../support/installation.ts";
 import { scratch, writeFiles } from "../support/scratch.ts";
 import { until } from "../support/until.ts";
 import { host, poolFile } from "./bed.ts";
@@ -16,8 +19,7 @@ import { rcloneMirror, serve } from "./rclone-mirror.ts";
 
 process.env.PATH = `${dirname(process.env.ALOFT_RCLONE)}:${process.env.PATH}`;
 
-async function local(options) {
-  const home = scratch();
+async function local({ home = scratch(), ...options } = {}) {
   const cluster = await startCluster(createLocalProvider({ home, agent: builtAgent() }), options);
   const ids = cluster.machines.map(({ id }) => id);
   const isOurs = (mark) => ids.some((id) => mark?.startsWith(`${id}/bucket`));
@@ -195,9 +197,17 @@ describe("local nodes", () => {
     );
     expect([cluster.rclones(), await bucket.read("a")]).toEqual([[rclone], "a\n"]);
 
-    const untilDead = `while grep -qs . /proc/${rclone}/cmdline; do sleep 0.05; done`;
-    const bereaved = await cluster.run(`echo c >~/out/c; kill -9 ${rclone}; ${untilDead}`);
-    expect(bereaved.failure_reason).toContain("rclone ended unexpectedly");
+    // The next rclone takes longer to come up than an upload may stall.
+    bucket.door.hold = async () => {
+      if (isRunning(rclone)) return;
+      bucket.door.hold = undefined;
+      await setTimeout(3500);
+    };
+    const bereaved = await cluster.run(`echo c >~/out/c; kill -9 ${rclone}`);
+    expect(bereaved.failure).toMatchObject({
+      code: "write_failed",
+      detail: expect.stringContaining("rclone ended unexpectedly"),
+    });
     expectSuccess(await cluster.run("test -s ~/out/seed"));
     expect(await bucket.read("c")).toBe("c\n");
 
@@ -219,6 +229,35 @@ describe("local nodes", () => {
     await cluster.call("giveNotice", { message: "Going.", graceSeconds: 30 });
     expect((await cluster.ending(preempted)).failure.code).toBe("preempted");
     expect(await bucket.read("last")).toBe("last\n");
+  });
+
+  test("mounts work in a long home with spaces, and on its full disk take a login and come back", async () => {
+    const home = join(scratch(), `Zoë's "100%", $HOME 日本 ${"x".repeat(100)}`);
+    mkdirSync(home);
+    execFileSync("mount", ["-t", "tmpfs", "-o", "size=8m", "disk", home]);
+    onTestFinished(() => void execFileSync("umount", ["-l", home]));
+    const bucket = await s3Bucket({ seed: "seed" });
+    const access = bucket.access("FIRST", Date.now() + 3_600_000);
+    const cluster = await local({ home });
+    await cluster.attach(
+      cached(access),
+      { access, destination: "/aloft-test/my data", mode: "MOUNT", subPath: "in here" },
+      { access, destination: "~/a copy", mode: "COPY" },
+    );
+    // The cache would wait for an hour, so success shows that rclone's socket answers.
+    expectSuccess(await cluster.run('cp ~/"a copy/seed" ~/out/a && cp ~/out/seed "/aloft-test/my data/b"'));
+    expect([await bucket.read("a"), await bucket.read("in here/b")]).toEqual(["seed", "seed"]);
+
+    await cluster.attach(cached(access));
+    writeFiles(cluster.home, { "out/late": "late" });
+    const filler = join(home, "filler");
+    expect(() => writeFileSync(filler, Buffer.alloc(2 ** 23))).toThrow("ENOSPC");
+    await cluster.renew(bucket.access("SECOND", Date.now() + 7_200_000));
+    process.kill(cluster.rclones()[0], "SIGKILL");
+    expect(await cluster.flush(null)).toEqual({ unsent: [], unknown: [] });
+    expect([await bucket.read("late"), bucket.door.lastKey]).toEqual(["late", "SECOND"]);
+    await cluster.delete();
+    expect([cluster.rclones(), cluster.mounts().length]).toEqual([[], 1]);
   });
 
   test("a relaunch changes the mounts, but hides no file and takes none from a job", async () => {

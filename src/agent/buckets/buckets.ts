@@ -1,7 +1,7 @@
 // The node's buckets: attaching them, keeping them mounted, and seeing their writes off.
 import { mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { basename, join } from "node:path";
-import { allToEnd, ignore, Limiter, Notifier } from "../../base/async.ts";
+import { allToEnd, Limiter, Notifier } from "../../base/async.ts";
 import { ifExists } from "../../base/errors.ts";
 import { makeFolderIn } from "../../base/folders.ts";
 import type { Attachment, CallReply, CallRequest, UnsentWrites } from "../../protocol/agent.ts";
@@ -226,8 +226,6 @@ export class Buckets {
     const stuck = unsent.find(({ files }) => files > 0);
     if (stuck) return { failure: stuckFailure(stuck), open };
     for (const mount of this.#written()) {
-      // This also puts on record a death that nobody has noticed yet.
-      await mount.ensure().catch(ignore);
       const detail = await firstLostWrite(mount.folder, since);
       if (detail) return { failure: lostFailure(mount.record.attachment, detail), open };
     }

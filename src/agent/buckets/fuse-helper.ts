@@ -1,10 +1,10 @@
 // rclone leaves the act of mounting to `fusermount3`, which few images have. Root needs no such rights, so for it
 // the agent plays that part: it mounts /dev/fuse, and hands the open device over on the socket that rclone gave.
 import { spawnSync } from "node:child_process";
-import { chmodSync, mkdirSync, openSync } from "node:fs";
+import { mkdirSync, openSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { parseArgs } from "node:util";
-import { writeAtomically } from "../../base/files.ts";
+import { replaceIfChanged } from "../../base/files.ts";
 import { quoteAll } from "../../base/shell.ts";
 
 const HELPER_FOLDER = "bin";
@@ -27,8 +27,7 @@ export function writeHelper(folder: string): void {
 if [ "$1" = -u ]; then shift; exec umount --no-canonicalize "$@"; fi
 NODE_CHANNEL_FD=$_FUSE_COMMFD exec ${agent} "$@"
 `;
-  writeAtomically(file, script);
-  chmodSync(file, 0o700);
+  replaceIfChanged(file, script, 0o700);
 }
 
 /** Takes `-o OPTIONS -- FOLDER`, and gives an exit code. */

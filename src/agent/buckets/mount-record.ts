@@ -1,12 +1,12 @@
 // Each mounted bucket has a private folder with its record, login, cache and log. Any process can take it up.
 import { createHash } from "node:crypto";
-import { readdirSync } from "node:fs";
+import { readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import * as z from "zod";
 import { ifExists } from "../../base/errors.ts";
-import { readJsonIfExists, writeAtomically } from "../../base/files.ts";
 import { type Attachment, attachmentSchema } from "../../protocol/agent.ts";
 import type { NodeLayout } from "../node-folder.ts";
+import { readState, writeState } from "../state-file.ts";
 
 const RECORD_FILE = "mount.json";
 /** The role in the mark of every rclone. */
@@ -38,13 +38,17 @@ export const deviceName = (nodeId: string) => `aloft-${nodeId}`;
 export function readRecords({ buckets }: NodeLayout): { folder: string; record: MountRecord }[] {
   return (ifExists(() => readdirSync(buckets)) ?? []).flatMap((name) => {
     const folder = join(buckets, name);
-    const stored = readJsonIfExists(join(folder, RECORD_FILE));
-    return stored === undefined ? [] : [{ folder, record: recordSchema.parse(stored) }];
+    const record = readState(join(folder, RECORD_FILE), recordSchema);
+    return record ? [{ folder, record }] : [];
   });
 }
 
 export function writeRecord(folder: string, record: MountRecord): void {
-  writeAtomically(join(folder, RECORD_FILE), JSON.stringify(record));
+  writeState(join(folder, RECORD_FILE), record);
+}
+
+export function removeRecord(folder: string): void {
+  rmSync(join(folder, RECORD_FILE), { force: true });
 }
 
 export function isWritten({ attachment }: MountRecord): boolean {

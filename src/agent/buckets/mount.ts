@@ -23,7 +23,14 @@ import { endProcesses, listProcesses } from "../processes.ts";
 import type { ThisNode } from "../this-node.ts";
 import { writeHelper } from "./fuse-helper.ts";
 import { firstComplaint, logOf, noteDeath } from "./mount-log.ts";
-import { BUCKET_ROLE, deviceName, digest, type MountRecord, writeRecord } from "./mount-record.ts";
+import {
+  BUCKET_ROLE,
+  deviceName,
+  digest,
+  type MountRecord,
+  removeRecord,
+  writeRecord,
+} from "./mount-record.ts";
 import { assertEmpty, link, makeMountPoint, unlink } from "./places.ts";
 import { assertFuse, findRclone, letsOthersIn, needsOwnHelper } from "./programs.ts";
 import { fixedPart, mountFlags } from "./rclone-config.ts";
@@ -64,6 +71,11 @@ export class Mount {
     return this.#record;
   }
 
+  /** Which rclone has the bucket mounted, if any has. */
+  get uploader(): string | undefined {
+    return this.#isRunning() && this.#isMounted() ? this.#record.run?.process : undefined;
+  }
+
   get isOutdated(): boolean {
     return this.#isRunning() && this.#record.run?.settings !== settingsOf(this.#record);
   }
@@ -82,7 +94,7 @@ export class Mount {
       if (this.#isRemoved) return;
       const target = this.#linkTarget();
       if (target) return this.#link(target);
-      if (this.#isRunning() && this.#isMounted()) return;
+      if (this.uploader) return;
       const { run } = this.#record;
       if (run?.epoch === this.#node.epoch) noteDeath(this.folder);
       else if (run) ifExists(() => renameSync(logOf(this.folder), `${logOf(this.folder)}.old`));
@@ -112,7 +124,7 @@ export class Mount {
       } catch {
         // Whatever is there now is not ours.
       }
-      rmSync(join(this.folder, "mount.json"), { force: true });
+      removeRecord(this.folder);
       await removeNodeFolder(this.folder);
     });
   }
@@ -159,14 +171,14 @@ export class Mount {
     await makeMountPoint(this.#node, path);
     rmSync(socket, { force: true });
 
-    const startedAt = Date.now();
+    const startedAt = performance.now();
     const log = openSync(logOf(this.folder), "a", 0o600);
     const logStart = fstatSync(log).size;
     const pid = await remote.startApart(rclone, args, log).finally(() => closeSync(log));
     const identity = processIdentity(pid) ?? "";
     this.update({ run: { process: identity, epoch: this.#node.epoch, settings: settingsOf(this.#record) } });
     while (!this.#isMounted()) {
-      if (!this.#isRunning() || Date.now() - startedAt > MOUNT_TIMEOUT_MS) {
+      if (!this.#isRunning() || performance.now() - startedAt > MOUNT_TIMEOUT_MS) {
         const detail = await firstComplaint(this.folder, logStart);
         throw failure(
           "system",

@@ -2,11 +2,11 @@
 import { type ChildProcess, type StdioOptions, spawn } from "node:child_process";
 import { join } from "node:path";
 import { text as readText } from "node:stream/consumers";
-import { writeAtomically } from "../../base/files.ts";
 import type { Attachment } from "../../protocol/agent.ts";
 import { type AloftError, failure } from "../../protocol/failure.ts";
 import type { BucketAccess } from "../../protocol/storage.ts";
 import { MARK_VARIABLE, signalProcess } from "../processes.ts";
+import { writeEvenIfFull } from "../state-file.ts";
 import { pathWithHelper } from "./fuse-helper.ts";
 import { configText, MOUNTED_REMOTE, REMOTE } from "./rclone-config.ts";
 
@@ -55,8 +55,9 @@ export class Remote {
     return `${MOUNTED_REMOTE}:${this.#access.bucket}/${this.#subPath}`;
   }
 
+  /** A cache that could not be uploaded may be what has filled the disk, and a new login its only way out. */
   writeLogin(access = this.#access): void {
-    const write = (name: string, text: string) => writeAtomically(join(this.#folder, name), text);
+    const write = (name: string, text: string) => writeEvenIfFull(join(this.#folder, name), text);
     const { store } = access;
     if (store.api === "s3" && store.login.kind === "keys") {
       const { accessKeyId: AccessKeyId, secretAccessKey: SecretAccessKey, sessionToken } = store.login;

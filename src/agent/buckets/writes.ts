@@ -5,27 +5,44 @@ import { type Attachment, type UnsentWrites, unsentInWords } from "../../protoco
 import { type Failure, failure, toFailure } from "../../protocol/failure.ts";
 import { describeUnsent, flushMount } from "./flush.ts";
 import type { Mount } from "./mount.ts";
-import { lastComplaint } from "./mount-log.ts";
+import { firstLostWrite, lastComplaint } from "./mount-log.ts";
 import { isWritten } from "./mount-record.ts";
+import type { Unsent } from "./unsent.ts";
 
 const RECENT_COMPLAINT_MS = 60_000;
 
 export async function unsentAfterFlush(mount: Mount, limitMs: number): Promise<UnsentWrites[]> {
-  const startedAt = Date.now();
-  const { folder, record } = mount;
-  const left = await flushMount(folder, record, { limitMs });
-  if (limitMs === Infinity) await mount.strays.repair();
-  else if (limitMs > 0)
-    await settlesWithin(mount.strays.repair(), Math.max(0, startedAt + limitMs - Date.now()));
+  const complaintsSince = Date.now() - RECENT_COMPLAINT_MS;
+  const left = limitMs === Infinity ? await flushPatiently(mount) : await flushWithin(mount, limitMs);
   for (const name of await mount.strays.names()) left.waiting.set(name, 0);
-  const unsent = describeUnsent(record, left);
+  const unsent = describeUnsent(mount.record, left);
   if (!unsent) return [];
   if (unsent.files === 0) return [unsent];
   const askStore = () =>
     mount.probe().then(ignore, (error) => toFailure(error).detail ?? toFailure(error).message);
-  const complaint = await lastComplaint(folder, startedAt - RECENT_COMPLAINT_MS);
-  const reason = complaint ?? (limitMs === Infinity ? await askStore() : undefined);
-  return [{ ...unsent, reason: reason ?? undefined }];
+  const reason =
+    (await lastComplaint(mount.folder, complaintsSince)) ??
+    (limitMs === Infinity ? await askStore() : undefined) ??
+    (await firstLostWrite(mount.folder, complaintsSince));
+  return [{ ...unsent, reason }];
+}
+
+/** The time that a dead rclone takes to come back is no stall of the store's, so the wait then begins anew. */
+async function flushPatiently(mount: Mount): Promise<Unsent> {
+  const uploader = mount.uploader;
+  let left = await flushMount(mount.folder, mount.record);
+  // This also puts on record a death that nobody has noticed yet.
+  await mount.ensure().catch(ignore);
+  if (mount.uploader && mount.uploader !== uploader) left = await flushMount(mount.folder, mount.record);
+  await mount.strays.repair();
+  return left;
+}
+
+async function flushWithin(mount: Mount, limitMs: number): Promise<Unsent> {
+  const endsAt = performance.now() + limitMs;
+  const left = await flushMount(mount.folder, mount.record, { limitMs });
+  if (limitMs > 0) await settlesWithin(mount.strays.repair(), Math.max(0, endsAt - performance.now()));
+  return left;
 }
 
 export async function assertAllSent(mount: Mount): Promise<void> {

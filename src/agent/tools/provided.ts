@@ -1,8 +1,8 @@
 // Which tools a node stands ready to install, and the files through which its shells find them.
-import { chmodSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { rmSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { errorCode } from "../../base/errors.ts";
-import { readTextIfExists } from "../../base/files.ts";
+import { replaceIfChanged } from "../../base/files.ts";
 import { makeFolderIn } from "../../base/folders.ts";
 import type { ThisNode } from "../this-node.ts";
 import { condaFinder, condaShellFile, condaShim } from "./conda-scripts.ts";
@@ -63,17 +63,13 @@ function writeScripts(node: ThisNode): void {
     [join(files.ray, "stop_cluster")]: ray.stop,
   };
   for (const [path, script] of Object.entries(scripts)) {
-    if (!script) rmSync(path, { force: true });
-    else if (readTextIfExists(path) !== script) replace(node, path, script);
+    if (script) {
+      makeFolderIn(node.layout.state, dirname(path));
+      replaceIfChanged(path, script, 0o755);
+    } else {
+      rmSync(path, { force: true });
+    }
   }
-}
-
-/** It does not wait for the disk, which would slow a launch: these files are checked again at every start. */
-function replace({ layout }: ThisNode, path: string, script: string): void {
-  makeFolderIn(layout.state, dirname(path));
-  writeFileSync(`${path}.tmp`, script);
-  chmodSync(`${path}.tmp`, 0o755);
-  renameSync(`${path}.tmp`, path);
 }
 
 /** Links, so that an upgrade renews the scripts and yet never replaces a file of the user's. */

@@ -1,6 +1,5 @@
-import { renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { readTextIfExists } from "../../../base/files.ts";
+import { replaceIfChanged } from "../../../base/files.ts";
 import { makeFolderIn } from "../../../base/folders.ts";
 import { nodeLabel, type Peers, type RankAccess } from "../../../protocol/agent.ts";
 import { nodeAlias } from "../../../protocol/ssh-alias.ts";
@@ -18,11 +17,11 @@ export function writeClientFiles(node: ThisNode, { key }: RankAccess, peers: Pee
   const { destinations, refusals } = routesTo(peers);
   const ssh = join(files.wrappers, "ssh");
   makeFolderIn(node.layout.state, files.wrappers, { mode: 0o700 });
-  replace(files.key, key.privateKey, 0o600);
-  replace(files.knownHosts, `${HOST_KEY_ALIAS} ${key.publicKey}\n`, 0o600);
-  replace(files.config, clientConfig(files, destinations), 0o600);
+  replaceIfChanged(files.key, key.privateKey, 0o600);
+  replaceIfChanged(files.knownHosts, `${HOST_KEY_ALIAS} ${key.publicKey}\n`, 0o600);
+  replaceIfChanged(files.config, clientConfig(files, destinations), 0o600);
   for (const program of ["scp", "sftp"] as const) {
-    replace(join(files.wrappers, program), copierWrapper(program, ssh), 0o700);
+    replaceIfChanged(join(files.wrappers, program), copierWrapper(program, ssh), 0o700);
   }
   const wrapper = sshWrapper({
     config: files.config,
@@ -31,7 +30,7 @@ export function writeClientFiles(node: ThisNode, { key }: RankAccess, peers: Pee
     takesAnyUser: node.manifest.isDedicated === true,
     builtInClient: [process.execPath, process.argv[1] ?? "", "rank-ssh", node.layout.home],
   });
-  replace(ssh, wrapper, 0o700);
+  replaceIfChanged(ssh, wrapper, 0o700);
 }
 
 function routesTo({ cluster, nodes }: Peers) {
@@ -75,11 +74,4 @@ function clientConfig(files: { key: string; knownHosts: string }, destinations: 
   BatchMode yes
   SendEnv ${MARK_VARIABLE}
 `;
-}
-
-/** It does not wait for the disk, which would slow a launch: these files are written again at every start. */
-function replace(path: string, content: string, mode: number): void {
-  if (readTextIfExists(path) === content) return;
-  writeFileSync(`${path}.tmp`, content, { mode });
-  renameSync(`${path}.tmp`, path);
 }
