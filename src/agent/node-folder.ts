@@ -1,7 +1,15 @@
 // A node is a folder: the HOME of its jobs, with the agent's own state in one hidden folder inside.
+import { hostname } from "node:os";
 import { join } from "node:path";
 import * as z from "zod";
-import { readState } from "./state-file.ts";
+import { failure } from "../protocol/failure.ts";
+import { readState, writeState } from "./state-file.ts";
+
+/**
+ * Of all that is in the node's state. A new optional field needs no new number. Any other change does, and the
+ * agent that makes it migrates the folder as it starts. The manifest keeps its fields, since it is how nodes are found.
+ */
+export const NODE_FORMAT = 1;
 
 export const LAST_WORDS_SUFFIX = ".last-words";
 
@@ -69,7 +77,8 @@ export const nodeSpecSchema = z.object({
 export type NodeSpec = z.infer<typeof nodeSpecSchema>;
 
 export const manifestSchema = nodeSpecSchema.extend({
-  format: z.literal(1),
+  /** See `NODE_FORMAT`. */
+  format: z.int().positive(),
   /** Tells hosts apart when they share a home folder. */
   hostname: z.string(),
   /** The claimed GPUs, by the host's numbering. */
@@ -79,8 +88,30 @@ export const manifestSchema = nodeSpecSchema.extend({
 });
 export type NodeManifest = z.infer<typeof manifestSchema>;
 
+export function newManifest(spec: NodeSpec, state: Pick<NodeManifest, "devices" | "starts">): NodeManifest {
+  return { ...spec, ...state, format: NODE_FORMAT, hostname: hostname() };
+}
+
 export function readManifest(home: string): NodeManifest | undefined {
-  return readState(nodeLayout(home).manifest, manifestSchema);
+  const manifest = readState(nodeLayout(home).manifest, manifestSchema);
+  if (!manifest || manifest.format <= NODE_FORMAT) return manifest;
+  throw failure("unsupported", `Node ${manifest.id} belongs to a newer version of Aloft.`, {
+    detail: `Its files have format ${manifest.format}, and this version knows up to ${NODE_FORMAT}.`,
+    next: "Upgrade Aloft. This version can still stop or remove the cluster.",
+  });
+}
+
+/** Enough to list, stop or remove a node of any version. Undefined if it is damaged too. */
+export function peekAtManifest(home: string): NodeManifest | undefined {
+  try {
+    return readState(nodeLayout(home).manifest, manifestSchema);
+  } catch {
+    return undefined;
+  }
+}
+
+export function writeManifest(home: string, manifest: NodeManifest): void {
+  writeState(nodeLayout(home).manifest, manifest);
 }
 
 export function agentSocket({ home, socket }: NodeLayout): string {

@@ -1,12 +1,18 @@
 // What the warden runs in the container, to have its node made and its agent listening.
 import { chmodSync, mkdirSync, rmSync } from "node:fs";
-import { homedir, hostname } from "node:os";
+import { homedir } from "node:os";
 import { BUILD } from "../../base/build.ts";
 import { readTextIfExists, writeAtomically } from "../../base/files.ts";
 import { quoteAll } from "../../base/shell.ts";
-import { writeManifest } from "../host/nodes.ts";
 import { reachAgent } from "../host/reach-agent.ts";
-import { agentSocket, nodeLayout, nodeSpecSchema, readManifest } from "../node-folder.ts";
+import {
+  agentSocket,
+  newManifest,
+  nodeLayout,
+  nodeSpecSchema,
+  readManifest,
+  writeManifest,
+} from "../node-folder.ts";
 import { INSIDE } from "./record.ts";
 
 /** `run` changes each time the container starts. The node's folder is the image's own home. */
@@ -23,7 +29,7 @@ export async function inhabit(run: string, specJson: string): Promise<void> {
   if (readTextIfExists(layout.boot) !== run) {
     const starts = (found?.starts ?? 0) + 1;
     const devices = spec.gpus?.candidates ?? [];
-    writeManifest(layout.home, { ...spec, format: 1, hostname: hostname(), devices, starts });
+    writeManifest(layout.home, newManifest(spec, { devices, starts }));
     writeAtomically(layout.boot, run);
   }
   const file = process.argv[1] ?? "";

@@ -2,8 +2,8 @@
 import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { ignore } from "../../base/async.ts";
-import { nodeIsGone, writeManifest } from "../host/nodes.ts";
-import { nodeLayout, readManifest } from "../node-folder.ts";
+import { nodeIsGone } from "../host/nodes.ts";
+import { nodeLayout, readManifest, writeManifest } from "../node-folder.ts";
 import { run } from "./docker.ts";
 import { equipMachine, findEngine, type Preparation } from "./engine.ts";
 import { createArguments, meansOf } from "./flags.ts";

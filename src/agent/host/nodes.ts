@@ -1,7 +1,7 @@
 // The life of nodes on a machine that they share with others: this one, or an SSH host.
 // Each function is safe to repeat after a crash at any point.
 import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
-import { homedir, hostname } from "node:os";
+import { homedir } from "node:os";
 import { basename, join } from "node:path";
 import { ifExists } from "../../base/errors.ts";
 import { readTextIfExists } from "../../base/files.ts";
@@ -11,10 +11,17 @@ import { failure } from "../../protocol/failure.ts";
 import { BUCKET_ROLE } from "../buckets/mount-record.ts";
 import { flushBeforeTeardown, unmountBuckets } from "../buckets/teardown.ts";
 import { removeContainerOf, stopContainerOf } from "../container/lifecycle.ts";
-import { type NodeManifest, type NodeSpec, nodeLayout, readManifest } from "../node-folder.ts";
+import {
+  type NodeManifest,
+  type NodeSpec,
+  newManifest,
+  nodeLayout,
+  peekAtManifest,
+  readManifest,
+  writeManifest,
+} from "../node-folder.ts";
 import { endProcesses, isOwned, listProcesses, withRelatives } from "../processes.ts";
 import { nodeStamp } from "../stamp.ts";
-import { writeState } from "../state-file.ts";
 import { claimDevices, releaseDevices } from "./ledger.ts";
 import { removeNodeFolder } from "./remove-folder.ts";
 
@@ -32,7 +39,7 @@ export async function createNode(root: string, spec: NodeSpec): Promise<void> {
   if (readManifest(layout.home)?.starts) return;
   mkdirSync(layout.state, { recursive: true, mode: 0o700 });
   // The manifest comes first, so that whatever follows can be traced to its owner.
-  writeManifest(layout.home, { ...spec, format: 1, hostname: hostname(), devices: [], starts: 0 });
+  writeManifest(layout.home, newManifest(spec, { devices: [], starts: 0 }));
   mkdirSync(layout.workdir, { recursive: true });
   const bashrc = spec.inheritBashrc ? inheritingBashrc(layout.home, spec.loginHome ?? homedir()) : "";
   writeFileSync(join(layout.home, ".bashrc"), bashrc);
@@ -67,7 +74,7 @@ export async function startNode(home: string): Promise<void> {
 
 /** Ends everything that the node started and frees its GPUs. The folder stays. */
 export async function stopNode(home: string): Promise<void> {
-  const manifest = readableManifest(home);
+  const manifest = peekAtManifest(home);
   // Written first, so that nobody starts the agent again.
   ifExists(() => writeFileSync(nodeLayout(home).stopped, ""));
   await endNodeProcesses(home);
@@ -127,7 +134,7 @@ function endMarked(home: string, graceMs: number, isSpared: (mark: string) => bo
 
 export function inspectNode(home: string): HostedNode | undefined {
   const id = basename(home);
-  const manifest = readableManifest(home) ?? null;
+  const manifest = peekAtManifest(home) ?? null;
   const isStopped = existsSync(nodeLayout(home).stopped);
   // Looked at last, so that a node which removes itself meanwhile is not taken for a broken one.
   if (!existsSync(home)) return undefined;
@@ -143,19 +150,7 @@ export function listNodes(root: string): HostedNode[] {
 
 /** On a machine of its own or in a container, a node's folder is not named after it. */
 function idOf(home: string): string {
-  return readableManifest(home)?.id ?? basename(home);
-}
-
-function readableManifest(home: string): NodeManifest | undefined {
-  try {
-    return readManifest(home);
-  } catch {
-    return undefined;
-  }
-}
-
-export function writeManifest(home: string, manifest: NodeManifest): void {
-  writeState(nodeLayout(home).manifest, manifest);
+  return peekAtManifest(home)?.id ?? basename(home);
 }
 
 export function nodeIsGone(home: string) {

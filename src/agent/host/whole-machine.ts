@@ -1,7 +1,7 @@
 // The life of a node that has its machine to itself. Its folder is the login account's real home.
 import { execFile } from "node:child_process";
 import { mkdirSync, rmSync } from "node:fs";
-import { hostname, userInfo } from "node:os";
+import { userInfo } from "node:os";
 import { setTimeout } from "node:timers/promises";
 import { isDeepStrictEqual, promisify } from "node:util";
 import { readTextIfExists, writeAtomically } from "../../base/files.ts";
@@ -9,8 +9,8 @@ import { tryLock } from "../../base/lock.ts";
 import { bootId } from "../../base/process-identity.ts";
 import { quote, quoteAll } from "../../base/shell.ts";
 import { failure } from "../../protocol/failure.ts";
-import { type NodeSpec, nodeLayout, readManifest } from "../node-folder.ts";
-import { nodeIsGone, writeManifest } from "./nodes.ts";
+import { type NodeSpec, newManifest, nodeLayout, readManifest, writeManifest } from "../node-folder.ts";
+import { nodeIsGone } from "./nodes.ts";
 import { type AgentProgram, endAgent } from "./reach-agent.ts";
 
 const LOCK_TIMEOUT_MS = 60_000;
@@ -38,7 +38,7 @@ export async function settle(home: string, spec: NodeSpec, program: AgentProgram
     if (readTextIfExists(layout.wake) !== wake) writeAtomically(layout.wake, wake);
     if (!isNew) return;
     const devices = spec.gpus?.candidates ?? [];
-    writeManifest(home, { ...spec, format: 1, hostname: hostname(), devices, starts: 0 });
+    writeManifest(home, newManifest(spec, { devices, starts: 0 }));
   });
   await countBoot(home);
 }
