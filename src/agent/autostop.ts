@@ -249,8 +249,10 @@ export class Autostop {
     // Jobs are looked at too, as one may have started or ended while there was no agent to see it.
     const counted = (job: { startedAt: number | null; endedAt: number | null }) =>
       (autostop.waitFor === "none" ? job.startedAt : (job.endedAt ?? job.startedAt)) ?? 0;
+    // The times of an earlier run of the node may be those of another clock.
     const since = this.#head.store
       .all()
+      .filter((job) => job.epoch === this.#head.node.epoch)
       .reduce((latest, job) => Math.max(latest, counted(job)), idle?.since ?? 0);
     return since + Math.max(this.#lingerMs() ?? autostop.idleMinutes * 60_000, MIN_IDLE_MS) - now;
   }

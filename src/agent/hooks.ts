@@ -1,8 +1,8 @@
 import { spawn } from "node:child_process";
-import { appendFileSync, closeSync, existsSync, openSync, statSync } from "node:fs";
+import { appendFileSync, closeSync, existsSync, openSync, statfsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { settlesWithin } from "../base/async.ts";
-import { errorMessage } from "../base/errors.ts";
+import { errorMessage, isDiskFull } from "../base/errors.ts";
 import { makeFolderIn } from "../base/folders.ts";
 import { fileSize, readGrowingFile } from "../base/growing-file.ts";
 import { plural } from "../base/words.ts";
@@ -30,16 +30,15 @@ export async function runHooks(node: ThisNode, event: HookEvent): Promise<string
 }
 
 async function runHook(node: ThisNode, hook: Hook, event: HookEvent): Promise<string | undefined> {
-  makeFolderIn(node.layout.home, node.layout.hookLogs);
-  const log = openSync(logOf(node, event), "a", 0o600);
+  const log = openLog(node, event);
   const [program = "", ...args] = node.withMounts(["/bin/sh", "-c", hook.run]);
   const child = spawn(program, args, {
     cwd: node.layout.home,
     env: { ...node.environment("hook"), SKYPILOT_HOOK_EVENT: event },
     detached: true,
-    stdio: ["ignore", log, log],
+    stdio: ["ignore", log ?? "ignore", log ?? "ignore"],
   });
-  closeSync(log);
+  if (log !== undefined) closeSync(log);
   const exit = new Promise<number | string | null>((resolve, reject) => {
     child.once("error", reject).once("exit", (code, signal) => resolve(signal ?? code));
   });
@@ -51,8 +50,26 @@ async function runHook(node: ThisNode, hook: Hook, event: HookEvent): Promise<st
     await endProcesses(() => withRelatives(listProcesses(), (found) => found.session === child.pid), 0);
     problem = `was ended after its timeout of ${plural(hook.timeoutSeconds, "second")}`;
   }
-  if (problem) appendFileSync(logOf(node, event), `(aloft) The hook ${problem}.\n`);
+  if (log === undefined) return `${problem ?? "ran"}, and its output was dropped as the disk is full`;
+  try {
+    if (problem) appendFileSync(logOf(node, event), `(aloft) The hook ${problem}.\n`);
+  } catch {
+    // The caller is told all the same.
+  }
   return problem;
+}
+
+/** Undefined on a full disk. A hook may be what saves the work, and must not fail over a line that it prints. */
+function openLog(node: ThisNode, event: HookEvent): number | undefined {
+  const { home, hookLogs } = node.layout;
+  try {
+    makeFolderIn(home, hookLogs);
+    const { blocks, bavail } = statfsSync(hookLogs);
+    return blocks > 0 && bavail === 0 ? undefined : openSync(logOf(node, event), "a", 0o600);
+  } catch (error) {
+    if (isDiskFull(error)) return undefined;
+    throw error;
+  }
 }
 
 /** The end of the log for `event`, or else of the one written last. */

@@ -41,7 +41,7 @@ export function serverKeeper(node: ThisNode): () => void {
     if (performance.now() < restUntil || !existsSync(layout.current)) return;
     if (deployedPid !== undefined && runningPid() === deployedPid) return;
     const installStartedAt = statSync(layout.installing, { throwIfNoEntry: false })?.mtimeMs ?? 0;
-    if (Date.now() - installStartedAt > LONGEST_INSTALL_MS) void start();
+    if (Math.abs(Date.now() - installStartedAt) > LONGEST_INSTALL_MS) void start();
   };
 }
 
