@@ -2,14 +2,16 @@
 import { existsSync, readFileSync, watch, writeFileSync } from "node:fs";
 import { request } from "node:https";
 import { readTextIfExists, writeAtomically } from "../../base/files.ts";
-import { lastWordsSchema, type Notice } from "../../protocol/agent.ts";
+import type { Notice } from "../../protocol/agent.ts";
 import { signalProcess } from "../processes.ts";
 import type { ThisNode } from "../this-node.ts";
+import { fitWords } from "./fit-words.ts";
 import type { Platform } from "./platform.ts";
 import { LAST_WORDS_KEY, POD_FILES, POD_FOLDER, podSettingsSchema } from "./pod-files.ts";
 
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
 const TERMINATION_LOG = "/dev/termination-log";
+/** What a pod's status takes. Kubernetes cuts off the rest. */
 const MAX_TERMINATION_BYTES = 4000;
 const API_TIMEOUT_MS = 5000;
 const FILE_CHECK_MS = 1000;
@@ -26,7 +28,7 @@ export function pod({ manifest }: ThisNode, stored: unknown): Platform {
 
     async leaveLastWords(text) {
       writeAtomically(POD_FILES.lastWords, text);
-      if (!(await publish(text))) writeFileSync(TERMINATION_LOG, shortened(text));
+      if (!(await publish(text))) writeFileSync(TERMINATION_LOG, fitWords(text, MAX_TERMINATION_BYTES));
     },
 
     async retire() {
@@ -67,21 +69,6 @@ function onceTerminating(act: () => void): void {
     watch(POD_FOLDER, check).on("error", check);
   } catch {
     // The node has run out of inotify instances, which all its pods share.
-  }
-}
-
-/** The verdicts alone, to fit the 4 KB that a pod's status takes. */
-function shortened(text: string): string {
-  const words = lastWordsSchema.parse(JSON.parse(text));
-  for (let kept = 1024; ; kept = Math.floor(kept / 2)) {
-    for (const { log, job } of words.jobs) {
-      const tail = Buffer.from(log.data, "base64");
-      const dropped = Math.max(0, tail.length - kept);
-      Object.assign(log, { start: log.start + dropped, data: tail.subarray(dropped).toString("base64") });
-      if (job?.failure?.detail) job.failure.detail = job.failure.detail.slice(-kept - 1);
-    }
-    const short = JSON.stringify(words);
-    if (Buffer.byteLength(short) <= MAX_TERMINATION_BYTES || kept === 0) return short;
   }
 }
 
