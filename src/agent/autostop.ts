@@ -1,4 +1,5 @@
 // Stops or removes an idle cluster. This is the head's own work, and needs no server.
+
 import { ignore, Notifier, settlesWithin } from "../base/async.ts";
 import {
   type CallRequest,
@@ -10,8 +11,9 @@ import {
 import { failure } from "../protocol/failure.ts";
 import { runHooks } from "./hooks.ts";
 import { type Activity, busyWith } from "./idleness.ts";
+import type { Head } from "./queue/head.ts";
 import type { JobQueue } from "./queue/job-queue.ts";
-import type { Head } from "./queue/job-run.ts";
+import type { Usage } from "./usage.ts";
 
 /** Even at 0 minutes, the command that ended the last job gets to read how it went. */
 const MIN_IDLE_MS = 3000;
@@ -20,26 +22,6 @@ const CHECK_INTERVAL_MS = 15_000;
 const WORKER_QUERY_TIMEOUT_MS = 5000;
 const UPLOAD_RETRY_MS = 2000;
 const LOG_READER_TIMEOUT_MS = 60_000;
-
-/** Counts what is going on at this node. */
-export class Usage {
-  readonly changes = new Notifier();
-  readonly counts = { terminals: 0, transfers: 0, logReaders: 0 };
-
-  add(kind: keyof Usage["counts"], amount: number): void {
-    this.counts[kind] += amount;
-    this.changes.notify();
-  }
-
-  async during<T>(kind: keyof Usage["counts"], work: () => Promise<T>): Promise<T> {
-    this.add(kind, 1);
-    try {
-      return await work();
-    } finally {
-      this.add(kind, -1);
-    }
-  }
-}
 
 export interface Departure {
   /** Whether a preemption notice has already set off the hooks. */
@@ -179,7 +161,7 @@ export class Autostop {
     if (graceful) {
       this.#queue.cancel({ requestId, ids: [], all: true });
       const timeoutMs = (graceful.timeoutSeconds ?? Infinity) * 1000;
-      const ended = this.#until(this.#head.store.changes, () => this.#queue.active().length === 0);
+      const ended = this.#head.store.changes.until(() => this.#queue.active().length === 0);
       if (!(await settlesWithin(ended, timeoutMs)))
         problems.push("Some jobs had not ended when the graceful timeout ran out.");
     }
@@ -204,7 +186,7 @@ export class Autostop {
 
     // Those who follow a job that a hard limit is about to end would never finish reading.
     if (this.#queue.active().length === 0) {
-      const unread = this.#until(this.#usage.changes, () => this.#usage.counts.logReaders === 0);
+      const unread = this.#usage.changes.until(() => this.#usage.counts.logReaders === 0);
       await settlesWithin(unread, LOG_READER_TIMEOUT_MS);
     }
     if (down) await this.#departure.leaveLastWords();
@@ -216,10 +198,6 @@ export class Autostop {
         .map((link) => link.use(patience, (worker) => worker.call("retire", { down })).catch(ignore)),
     );
     await this.#departure.retire(down);
-  }
-
-  async #until(changes: Notifier, condition: () => boolean): Promise<void> {
-    while (!condition()) await changes.next();
   }
 
   async #countWorkerTerminals(): Promise<void> {

@@ -1,5 +1,6 @@
-import { join, sep } from "node:path";
+import { join } from "node:path";
 import type { Duplex } from "node:stream";
+import { isWithin } from "../base/paths.ts";
 import { failure } from "../protocol/failure.ts";
 import { receiveTree } from "../sync/receive.ts";
 import { checkMountView, resolveDestination } from "./mount-view.ts";
@@ -21,8 +22,8 @@ export async function receiveFiles(
 
 export function inHome({ layout }: ThisNode, destination: string): string {
   const path = join(layout.home, destination.slice(1));
-  const isUnder = (folder: string) => (path + sep).startsWith(folder + sep);
-  if (/^~(\/|$)/.test(destination) && isUnder(layout.home) && !isUnder(layout.state)) return path;
+  if (/^~(\/|$)/.test(destination) && isWithin(path, layout.home) && !isWithin(path, layout.state))
+    return path;
   throw failure(
     "invalid_request",
     `The destination ${destination} is outside what a task may use of the node's home.`,

@@ -3,9 +3,9 @@ import { type ChildProcess, fork } from "node:child_process";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { ignore } from "../base/async.ts";
-import type { Usage } from "./autostop.ts";
 import { MARK_VARIABLE } from "./processes.ts";
 import type { ThisNode } from "./this-node.ts";
+import type { Usage } from "./usage.ts";
 
 /** What a session tells the agent: that its client has shown the key, or how many terminals it has open. */
 export type SessionNews = "authenticated" | number;

@@ -6,6 +6,7 @@ import * as fs from "node:fs";
 import { join, relative } from "node:path";
 import { errorCode, ifExists } from "../base/errors.ts";
 import { makeFolderIn } from "../base/folders.ts";
+import { isWithin } from "../base/paths.ts";
 import { failure } from "../protocol/failure.ts";
 
 /** Where the host's own `/` is, inside the view. */
@@ -27,10 +28,6 @@ export interface Mount {
   target: string;
   /** The source may have gone by the time it is mounted. */
   optional?: boolean;
-}
-
-export function isWithin(path: string, folder: string): boolean {
-  return path === folder || folder === "/" || path.startsWith(`${folder}/`);
 }
 
 /** Brings the shadows up to date, and lists the mounts in order, for a view that is put together on `stage`. */

@@ -2,13 +2,15 @@
 // of the data appears at the destination. Nothing is written outside the node's folder.
 
 import { execFile } from "node:child_process";
-import { existsSync, mkdtempSync, realpathSync } from "node:fs";
+import { mkdtempSync } from "node:fs";
 import { rm } from "node:fs/promises";
-import { basename, delimiter, dirname, isAbsolute, join, relative, resolve } from "node:path";
+import { dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { errorMessage } from "../base/errors.ts";
 import { makeFolderIn } from "../base/folders.ts";
+import { followLinks, isWithin } from "../base/paths.ts";
+import { findProgram } from "../base/programs.ts";
 import { failure } from "../protocol/failure.ts";
-import { HOST_ROOT, isWithin, type Mount, planMounts, STATE_FOLDER } from "./mount-plan.ts";
+import { HOST_ROOT, type Mount, planMounts, STATE_FOLDER } from "./mount-plan.ts";
 
 const LIBRARIES = ["/lib", "/lib32", "/lib64", "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libexec"];
 const PROGRAMS = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
@@ -122,19 +124,9 @@ function suggestHome(destination: string): string {
   return `Use ${spelling} as the destination instead, and in the task's commands.`;
 }
 
-/** Resolves symbolic links in as much of the path as can be seen. */
-export function followLinks(path: string): string {
-  try {
-    return realpathSync(path);
-  } catch {
-    return join(followLinks(dirname(path)), basename(path));
-  }
-}
-
 /** By absolute path, because the task sets its own PATH. */
 function findTool(name: string): string {
-  const folders = [...PROGRAMS, ...(process.env.PATH ?? "").split(delimiter).filter(isAbsolute)];
-  const tool = folders.map((folder) => join(folder, name)).find(existsSync);
+  const tool = findProgram(name, PROGRAMS);
   if (!tool) throw failure("unsupported", `The program ${name} is not installed.`);
   return tool;
 }

@@ -5,8 +5,8 @@ import { ignore, Notifier } from "../base/async.ts";
 import { readTextIfExists } from "../base/files.ts";
 import { type Notice, nodeLabel } from "../protocol/agent.ts";
 import { runHooks } from "./hooks.ts";
+import type { Head } from "./queue/head.ts";
 import type { JobQueue } from "./queue/job-queue.ts";
-import type { Head } from "./queue/job-run.ts";
 
 const DEFAULT_GRACE_SECONDS = 30;
 const SHUTDOWN_MS = 120_000;
@@ -76,7 +76,7 @@ export class Notices {
   async keepListeningToWorkers(): Promise<never> {
     const { store, workers } = this.#head;
     for (;;) {
-      while (this.#queue.unfinished().length === 0) await store.changes.next();
+      await store.changes.until(() => this.#queue.unfinished().length > 0);
       const idle = new AbortController();
       const patience = { limitMs: () => (idle.signal.aborted ? 0 : Infinity) };
       for (const link of workers.all()) {
@@ -84,7 +84,7 @@ export class Notices {
           .use(patience, (worker) => worker.call("awaitNotice", {}, idle.signal))
           .then((notice) => this.receive(notice), ignore);
       }
-      while (this.#queue.unfinished().length > 0) await store.changes.next();
+      await store.changes.until(() => this.#queue.unfinished().length === 0);
       idle.abort();
     }
   }

@@ -1,9 +1,9 @@
 // A node that has been told to go holds its hardware until it exits, so it does as soon as it has nothing to save.
-import { type Notifier, settlesWithin } from "../base/async.ts";
-import type { Usage } from "./autostop.ts";
+import { settlesWithin } from "../base/async.ts";
 import type { Notices } from "./notices.ts";
-import type { Head } from "./queue/job-run.ts";
+import type { Head } from "./queue/head.ts";
 import type { LocalSteps } from "./steps/step-host.ts";
+import type { Usage } from "./usage.ts";
 
 const LOG_READER_TIMEOUT_MS = 1000;
 
@@ -14,16 +14,12 @@ export async function untilNothingToSave(
   notices: Notices,
   usage: Usage,
 ): Promise<void> {
-  await until(store.changes, () => store.all().every((job) => job.isLogComplete && job.isSettled));
-  await until(steps.releases, () => steps.isIdle);
-  await until(notices.changes, () => !notices.areHooksRunning);
+  await store.changes.until(() => store.all().every((job) => job.isLogComplete && job.isSettled));
+  await steps.releases.until(() => steps.isIdle);
+  await notices.changes.until(() => !notices.areHooksRunning);
   await buckets.flush(null).catch((error) => console.error(new Date(), error));
   await settlesWithin(
-    until(usage.changes, () => usage.counts.logReaders === 0),
+    usage.changes.until(() => usage.counts.logReaders === 0),
     LOG_READER_TIMEOUT_MS,
   );
-}
-
-async function until(changes: Notifier, condition: () => boolean): Promise<void> {
-  while (!condition()) await changes.next();
 }

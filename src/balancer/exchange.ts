@@ -1,14 +1,16 @@
 // One request, from its arrival to the end of its response, over as many tries as are safe.
+
 import type { ClientRequest, IncomingMessage, ServerResponse } from "node:http";
 import type { Duplex } from "node:stream";
 import { ignore } from "../base/async.ts";
+import { MAX_TIMEOUT_MS } from "../base/clock.ts";
 import { splice } from "../base/splice.ts";
 import { plural } from "../base/words.ts";
 import type { Connection } from "./connections.ts";
 import type { Front } from "./contract.ts";
 import { hasBody, headersForClient, headersForReplica, headOf, pairsOf, sendHeadersNow } from "./headers.ts";
 import { MAX_DELIVERIES, MAX_TRIES, MAX_WAITING } from "./limits.ts";
-import { explain, MAX_DELAY_MS } from "./probe.ts";
+import { explain } from "./probe.ts";
 import { type Refusal, refuse } from "./refusals.ts";
 import type { Replica } from "./replica.ts";
 import { RequestBody } from "./request-body.ts";
@@ -63,7 +65,7 @@ export class Exchange implements Waiter {
       this.#fail("too_many_waiting", `No replica is ready, and ${MAX_WAITING} requests are waiting already.`);
     } else {
       roster.enqueue(this);
-      this.#holdFor(Math.min(front.holdSeconds * 1000, MAX_DELAY_MS));
+      this.#holdFor(Math.min(front.holdSeconds * 1000, MAX_TIMEOUT_MS));
     }
   }
 

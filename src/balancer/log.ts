@@ -1,4 +1,5 @@
-import { copyFileSync, statSync, truncateSync } from "node:fs";
+import { fileSize } from "../base/growing-file.ts";
+import { rotate } from "../base/rotating-log.ts";
 import { MAX_LOG_BYTES } from "./limits.ts";
 
 /** Goes to the balancer's log file. Nothing of a request belongs there, as any part may be a secret. */
@@ -6,12 +7,9 @@ export function log(message: string): void {
   console.error("%s %s", new Date().toISOString(), message);
 }
 
-/** Copies in place of renaming, since the file is this process's standard error. */
 export function rotateLog(file: string): void {
   try {
-    if (statSync(file).size <= MAX_LOG_BYTES) return;
-    copyFileSync(file, `${file}.1`);
-    truncateSync(file);
+    if (fileSize(file) > MAX_LOG_BYTES) rotate(file, 1);
   } catch {
     // Serving matters more, and saying so would only add to the file.
   }

@@ -1,7 +1,9 @@
 // One readiness probe, by the route that traffic takes.
+
 import { once } from "node:events";
 import type { IncomingMessage } from "node:http";
 import { ignore } from "../base/async.ts";
+import { MAX_TIMEOUT_MS } from "../base/clock.ts";
 import { errorMessage } from "../base/errors.ts";
 import { plural } from "../base/words.ts";
 import { AloftError, summarize } from "../protocol/failure.ts";
@@ -14,9 +16,6 @@ export interface Verdict {
   outcome: "ready" | "unready" | "silent" | "down" | "unreachable";
   reason: string | null;
 }
-
-/** The longest delay that a timer takes. */
-export const MAX_DELAY_MS = 2 ** 31 - 1;
 
 export function explain(error: unknown): string {
   return error instanceof AloftError ? summarize(error.failure) : errorMessage(error);
@@ -38,7 +37,7 @@ export async function runProbe(
     isLate = true;
     stop.abort();
   };
-  const timer = setTimeout(giveUp, Math.min(probe.timeoutSeconds * 1000, MAX_DELAY_MS));
+  const timer = setTimeout(giveUp, Math.min(probe.timeoutSeconds * 1000, MAX_TIMEOUT_MS));
   signal.addEventListener("abort", () => clearTimeout(timer));
   try {
     const connection = await connections.open(signal);

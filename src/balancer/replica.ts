@@ -1,11 +1,13 @@
 // One backend as the balancer knows it: the way there, its health and its load.
+
 import { isDeepStrictEqual } from "node:util";
 import { Notifier } from "../base/async.ts";
+import { MAX_TIMEOUT_MS } from "../base/clock.ts";
 import type { Providers } from "../providers/registry.ts";
 import { Connections } from "./connections.ts";
 import type { Backend, BackendReport } from "./contract.ts";
 import { log } from "./log.ts";
-import { MAX_DELAY_MS, runProbe, type Verdict } from "./probe.ts";
+import { runProbe, type Verdict } from "./probe.ts";
 import { DIRECT, type Route } from "./route.ts";
 import { Tunnel } from "./tunnel.ts";
 
@@ -124,7 +126,7 @@ export class Replica {
   }
 
   #pauseMs(): number {
-    const intervalMs = Math.min(this.backend.probe.intervalSeconds * 1000, MAX_DELAY_MS);
+    const intervalMs = Math.min(this.backend.probe.intervalSeconds * 1000, MAX_TIMEOUT_MS);
     if (!this.#health || this.#health.isReady) return intervalMs;
     return Math.min((performance.now() - this.#health.since) / 10, SLOWEST_MS, intervalMs);
   }

@@ -24,6 +24,11 @@ export class Notifier {
       if (timeoutMs !== undefined) clock.sleep(timeoutMs, timer?.signal).then(wake, ignore);
     });
   }
+
+  /** Resolves once `condition` holds. It is looked at now, and at each `notify`. */
+  async until(condition: () => boolean): Promise<void> {
+    while (!condition()) await this.next();
+  }
 }
 
 interface WaitOptions {
@@ -36,6 +41,8 @@ interface WaitOptions {
 const WOKEN = "woken";
 
 export function ignore(): void {}
+
+export const NEVER_ABORTED = new AbortController().signal;
 
 /** Waits for `work`, but no longer than `timeoutMs`. Tells whether it settled in time. */
 export async function settlesWithin(

@@ -13,7 +13,7 @@ export interface Clock {
 }
 
 /** Longer timeouts overflow, and fire at once. */
-const MAX_TIMEOUT_MS = 2 ** 31 - 1;
+export const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 
 export const systemClock: Clock = {
   now: () => Date.now(),

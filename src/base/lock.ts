@@ -3,13 +3,16 @@
 // A lock is a folder of numbered symlinks, and the highest one names the holder. Taking it means creating
 // the next number, which only one contender can do. Nothing that counts is ever deleted, so there is no
 // race over who clears a dead holder away.
+
 import { mkdirSync, readdirSync, readlinkSync, symlinkSync, unlinkSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
 import { errorCode, ifExists } from "./errors.ts";
 import { livePid, processIdentity } from "./process-identity.ts";
 
 const PREFIX = "lock.";
 const FREE = "free";
+const RETRY_MS = 25;
 
 function generations(folder: string): number[] {
   return (ifExists(() => readdirSync(folder)) ?? [])
@@ -42,6 +45,26 @@ export function tryLock(folder: string): (() => void) | undefined {
   if (Math.max(...all) > next) return undefined;
   for (const old of all.filter((generation) => generation < next)) tidy(join(folder, PREFIX + old));
   return () => symlinkSync(FREE, join(folder, PREFIX + (next + 1)));
+}
+
+/** Runs `work` under the lock. While another holds it, `onWait` is told for how long, and may throw to give up. */
+export async function whileLocked<T>(
+  folder: string,
+  work: () => T | Promise<T>,
+  onWait: (waitedMs: number) => void,
+): Promise<T> {
+  const startedAt = performance.now();
+  let unlock = tryLock(folder);
+  while (!unlock) {
+    onWait(performance.now() - startedAt);
+    await setTimeout(RETRY_MS * (0.5 + Math.random()));
+    unlock = tryLock(folder);
+  }
+  try {
+    return await work();
+  } finally {
+    unlock();
+  }
 }
 
 function makeFolder(folder: string): void {

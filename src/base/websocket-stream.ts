@@ -1,8 +1,10 @@
 // A byte stream over a WebSocket, which proxies pass where they would refuse any other upgrade.
 // Binary messages are the bytes. The text message `end` closes one direction, which WebSockets cannot do themselves.
+
 import type { ClientRequestArgs, IncomingMessage } from "node:http";
 import { Duplex } from "node:stream";
 import WebSocket, { WebSocketServer } from "ws";
+import { codedError } from "./errors.ts";
 
 const END = "end";
 const MESSAGE_BYTES = 2 ** 18;
@@ -89,7 +91,7 @@ export class WebSocketStream extends Duplex {
 }
 
 function lost(reason: string): Error {
-  return Object.assign(new Error(`The tunnel was lost: ${reason}.`), { code: "ECONNRESET" });
+  return codedError("ECONNRESET", `The tunnel was lost: ${reason}.`);
 }
 
 const acceptor = new WebSocketServer({ ...OPTIONS, noServer: true, clientTracking: false });

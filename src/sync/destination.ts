@@ -14,6 +14,7 @@ import {
 import { basename, dirname, join } from "node:path";
 import { errorCode, ifExists } from "../base/errors.ts";
 import { makeFolderIn } from "../base/folders.ts";
+import { isWithin } from "../base/paths.ts";
 import { HOME_MOUNTS } from "../base/volume-links.ts";
 import { failure } from "../protocol/failure.ts";
 import { onDisk, shown, UNSAFE_NAME } from "./byte-path.ts";
@@ -154,7 +155,7 @@ export class Destination {
   }
 
   private refuseInMount(path: string): void {
-    const point = this.mountPoints.find((one) => path === one || path.startsWith(`${one}/`));
+    const point = this.mountPoints.find((one) => isWithin(path, one));
     if (point === undefined) return;
     const kind = this.volumeLinks.has(point) ? "volume" : "bucket";
     throw failure("conflict", `Files cannot be copied to ${shown(point)}, where a ${kind} is mounted.`, {

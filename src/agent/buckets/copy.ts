@@ -2,9 +2,9 @@
 import { existsSync, statSync } from "node:fs";
 import { cp, rm } from "node:fs/promises";
 import { basename, dirname, join, relative } from "node:path";
+import { isWithin } from "../../base/paths.ts";
 import type { Attachment } from "../../protocol/agent.ts";
 import { failure } from "../../protocol/failure.ts";
-import { isWithin } from "../mount-plan.ts";
 import { isWritable } from "../real-paths.ts";
 import type { ThisNode } from "../this-node.ts";
 import { asWriterOfAll, makeFolder } from "./places.ts";

@@ -11,10 +11,10 @@ import {
 import { basename, dirname, join, resolve } from "node:path";
 import { ifExists } from "../../base/errors.ts";
 import { makeFolderIn } from "../../base/folders.ts";
+import { followLinks, isWithin } from "../../base/paths.ts";
 import { failure } from "../../protocol/failure.ts";
 import { inHome } from "../incoming-files.ts";
-import { isWithin } from "../mount-plan.ts";
-import { followLinks, resolveDestination } from "../mount-view.ts";
+import { resolveDestination } from "../mount-view.ts";
 import { isWritable, writingAnywhere } from "../real-paths.ts";
 import { run } from "../run-program.ts";
 import type { ThisNode } from "../this-node.ts";

@@ -1,8 +1,10 @@
 // What a node needs for buckets: rclone, and FUSE for those that are mounted.
-import { accessSync, closeSync, constants, openSync } from "node:fs";
-import { delimiter, dirname, isAbsolute, join } from "node:path";
+
+import { closeSync, openSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { errorCode } from "../../base/errors.ts";
 import { readTextIfExists } from "../../base/files.ts";
+import { findProgram, findPrograms, isExecutable } from "../../base/programs.ts";
 import { failure } from "../../protocol/failure.ts";
 import { run } from "../run-program.ts";
 import type { ThisNode } from "../this-node.ts";
@@ -26,7 +28,7 @@ export function ownRclone({ manifest, layout }: ThisNode): string {
 }
 
 export async function findRclone(node: ThisNode): Promise<string | undefined> {
-  for (const program of [ownRclone(node), ...onPath("rclone")].filter(isExecutable)) {
+  for (const program of [ownRclone(node), ...findPrograms("rclone")].filter(isExecutable)) {
     const [, major, minor] = /^rclone v(\d+)\.(\d+)/.exec((await run([program, "version"])).stdout) ?? [];
     if (Number(major) > 1 || Number(minor) >= OLDEST_MINOR_VERSION) return program;
   }
@@ -69,7 +71,7 @@ function mayMount(): boolean {
 }
 
 const isRoot = () => process.getuid?.() === 0;
-const has = (program: string) => onPath(program).some(isExecutable);
+const has = (program: string) => findProgram(program) !== undefined;
 
 /** So that `sudo` and containers see a mount too. On a shared host, the others are strangers. */
 export async function letsOthersIn({ manifest }: ThisNode): Promise<boolean> {
@@ -77,18 +79,4 @@ export async function letsOthersIn({ manifest }: ThisNode): Promise<boolean> {
   if (isRoot()) return true;
   if (/^\s*user_allow_other\s*$/m.test(readTextIfExists("/etc/fuse.conf") ?? "")) return true;
   return (await run(["sudo", "-n", "tee", "-a", "/etc/fuse.conf"], { input: "\nuser_allow_other\n" })).ok;
-}
-
-function onPath(name: string): string[] {
-  const folders = (process.env.PATH ?? "").split(delimiter).filter(isAbsolute);
-  return folders.map((folder) => join(folder, name));
-}
-
-function isExecutable(path: string): boolean {
-  try {
-    accessSync(path, constants.X_OK);
-    return true;
-  } catch {
-    return false;
-  }
 }

@@ -1,7 +1,5 @@
 // Running Docker's own client.
 import { spawn } from "node:child_process";
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
 import { createInterface } from "node:readline";
 import { errorMessage } from "../../base/errors.ts";
 
@@ -49,11 +47,6 @@ export async function run([program = "", ...args]: string[], options: Options = 
   signal?.throwIfAborted();
   // `docker exec` reports a program that cannot start on stdout.
   return { isOk: code === 0, stdout: stdout.trim(), said: complaintIn(stderr.trim() || stdout) };
-}
-
-export function findProgram(name: string): string | undefined {
-  const folders = (process.env.PATH ?? "").split(delimiter).filter((folder) => folder.startsWith("/"));
-  return folders.map((folder) => join(folder, name)).find(existsSync);
 }
 
 const NOISE = /^(WARNING|See '|Run '|Usage:|Error: failed to start containers|time=")/;

@@ -1,6 +1,7 @@
 // Finds the machine's Docker. On a machine that Aloft made, it installs what is missing.
 import { setTimeout } from "node:timers/promises";
-import { findProgram, run } from "./docker.ts";
+import { findProgram } from "../../base/programs.ts";
+import { run } from "./docker.ts";
 import { machineFault } from "./order.ts";
 
 const INSTALL_TIMEOUT_MS = 20 * 60_000;

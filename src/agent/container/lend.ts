@@ -1,7 +1,8 @@
 // What buckets need and few images have: FUSE's helper, and certificates. The container gets copies of the machine's.
 import { existsSync } from "node:fs";
 import { basename } from "node:path";
-import { findProgram, run } from "./docker.ts";
+import { findProgram } from "../../base/programs.ts";
+import { run } from "./docker.ts";
 import { type ContainerRecord, INSIDE } from "./record.ts";
 
 /** Debian's and Red Hat's. */

@@ -11,9 +11,8 @@ import {
   symlinkSync,
 } from "node:fs";
 import { join } from "node:path";
-import { setTimeout } from "node:timers/promises";
 import { errorCode, ifExists } from "../../base/errors.ts";
-import { tryLock } from "../../base/lock.ts";
+import { whileLocked } from "../../base/lock.ts";
 import { failure } from "../../protocol/failure.ts";
 
 const LOCK_TIMEOUT_MS = 30_000;
@@ -50,7 +49,7 @@ export async function claimDevices(
   count: number,
   candidates: number[],
 ): Promise<number[]> {
-  return whileLocked(ledger, () => {
+  return changeLedger(ledger, () => {
     const claims = readClaims(ledger);
     const held = candidates.filter((device) => claims.get(device) === holder);
     const free = candidates.filter((device) => {
@@ -76,7 +75,7 @@ export async function claimDevices(
 
 export async function releaseDevices(ledger: string, holder: string): Promise<void> {
   if (![...readClaims(ledger).values()].includes(holder)) return;
-  await whileLocked(ledger, () => {
+  await changeLedger(ledger, () => {
     for (const [device, other] of readClaims(ledger)) {
       if (other === holder) removeClaim(ledger, device);
     }
@@ -100,19 +99,10 @@ function removeClaim(ledger: string, device: number): boolean {
   }
 }
 
-async function whileLocked<T>(ledger: string, change: () => T): Promise<T> {
+async function changeLedger<T>(ledger: string, change: () => T): Promise<T> {
   if (mkdirSync(ledger, { recursive: true }) !== undefined) chmodSync(ledger, 0o1777);
-  const startedAt = performance.now();
-  while (performance.now() - startedAt < LOCK_TIMEOUT_MS) {
-    const unlock = tryLock(ledger);
-    if (unlock) {
-      try {
-        return change();
-      } finally {
-        unlock();
-      }
-    }
-    await setTimeout(5 + Math.random() * 20);
-  }
-  throw failure("transient", `Another process keeps the GPU ledger ${ledger} locked.`);
+  return whileLocked(ledger, change, (waitedMs) => {
+    if (waitedMs > LOCK_TIMEOUT_MS)
+      throw failure("transient", `Another process keeps the GPU ledger ${ledger} locked.`);
+  });
 }

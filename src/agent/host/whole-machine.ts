@@ -2,10 +2,9 @@
 import { execFile } from "node:child_process";
 import { mkdirSync, rmSync } from "node:fs";
 import { userInfo } from "node:os";
-import { setTimeout } from "node:timers/promises";
 import { isDeepStrictEqual, promisify } from "node:util";
 import { readTextIfExists, writeAtomically } from "../../base/files.ts";
-import { tryLock } from "../../base/lock.ts";
+import { whileLocked } from "../../base/lock.ts";
 import { bootId } from "../../base/process-identity.ts";
 import { quote, quoteAll } from "../../base/shell.ts";
 import { failure } from "../../protocol/failure.ts";
@@ -18,7 +17,7 @@ const LOCK_TIMEOUT_MS = 60_000;
 /** Makes the node, unless it is there. Connections may race to do so. */
 export async function settle(home: string, spec: NodeSpec, program: AgentProgram): Promise<void> {
   const layout = nodeLayout(home);
-  await whileLocked(home, async () => {
+  await changeNode(home, async () => {
     const found = readManifest(home);
     if (found && found.id !== spec.id && isDeepStrictEqual(found.owner, spec.owner)) {
       throw failure("unreachable", `Another node, ${found.id}, answered in place of ${spec.id}.`, {
@@ -45,7 +44,7 @@ export async function settle(home: string, spec: NodeSpec, program: AgentProgram
 
 /** Each boot is a new start, so that an autostop which has done its work is not taken up again. */
 export function countBoot(home: string): Promise<void> {
-  return whileLocked(home, async () => {
+  return changeNode(home, async () => {
     const manifest = readManifest(home);
     if (!manifest) throw nodeIsGone(home);
     const { boot } = nodeLayout(home);
@@ -89,13 +88,10 @@ fi`;
   });
 }
 
-async function whileLocked(home: string, work: () => Promise<void>): Promise<void> {
+function changeNode(home: string, work: () => Promise<void>): Promise<void> {
   // Outside the node's state, which may be replaced meanwhile.
   const folder = `${nodeLayout(home).state}.lock`;
-  for (const startedAt = performance.now(); performance.now() - startedAt < LOCK_TIMEOUT_MS; ) {
-    const unlock = tryLock(folder);
-    if (unlock) return work().finally(unlock);
-    await setTimeout(20);
-  }
-  throw failure("transient", `Another process keeps ${folder} locked.`);
+  return whileLocked(folder, work, (waitedMs) => {
+    if (waitedMs > LOCK_TIMEOUT_MS) throw failure("transient", `Another process keeps ${folder} locked.`);
+  });
 }

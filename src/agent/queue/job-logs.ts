@@ -4,8 +4,8 @@ import { fileSize, type GrowingFile, readGrowingFile, tailOffset } from "../../b
 import { type CallRequest, nodeLabel, type StreamRequest } from "../../protocol/agent.ts";
 import type { JobLog } from "../../protocol/api.ts";
 import { failure } from "../../protocol/failure.ts";
+import type { Head } from "./head.ts";
 import type { JobQueue } from "./job-queue.ts";
-import type { Head } from "./job-run.ts";
 import type { JobRecord } from "./job-store.ts";
 import { begunRanks, logFolder, type Rank } from "./ranks.ts";
 

@@ -1,15 +1,16 @@
 // What the server learns about a managed job: by asking, or from what a node that removed itself left behind.
+
 import { buffer } from "node:stream/consumers";
+import { NEVER_ABORTED } from "../../base/async.ts";
 import { readGrowingFile } from "../../base/growing-file.ts";
 import type { CallRequest, JobNews, LastWords } from "../../protocol/agent.ts";
 import type { Notices } from "../notices.ts";
+import type { Head } from "./head.ts";
 import type { JobLogs } from "./job-logs.ts";
 import type { JobQueue } from "./job-queue.ts";
-import type { Head } from "./job-run.ts";
 import type { JobRecord } from "./job-store.ts";
 
 const MAX_LOG_BYTES = 2 ** 20;
-const NEVER_ABORTED = new AbortController().signal;
 const NO_SUCH_JOB: JobNews = { job: null, log: { start: 0, size: 0, data: "" }, isOver: true };
 
 export class JobReporter {
@@ -53,7 +54,7 @@ export class JobReporter {
     const { store } = this.#head;
     const hasSucceeded = (job: Readonly<JobRecord>) =>
       job.header.managed && job.status === "SUCCEEDED" && job.isLogComplete;
-    while (!store.all().some(hasSucceeded)) await store.changes.next({});
+    await store.changes.until(() => store.all().some(hasSucceeded));
   }
 
   /** Undefined if the node has had no managed job. */

@@ -2,21 +2,19 @@
 // to repeat: that is how a restarted agent takes over the jobs of the last one.
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
-import { ignore, settlesWithin } from "../../base/async.ts";
+import { ignore, NEVER_ABORTED, settlesWithin } from "../../base/async.ts";
 import { plural } from "../../base/words.ts";
-import { nodeLabel, type Topology, unsentInWords } from "../../protocol/agent.ts";
+import { nodeLabel, unsentInWords } from "../../protocol/agent.ts";
 import { type Failure, summarize, toFailure } from "../../protocol/failure.ts";
 import { isJobFinished } from "../../protocol/statuses.ts";
-import type { Buckets } from "../buckets/buckets.ts";
 import { TERM_GRACE_MS } from "../steps/step.ts";
 import type { StepHost } from "../steps/step-host.ts";
-import type { ThisNode } from "../this-node.ts";
-import type { JobRecord, JobStore } from "./job-store.ts";
+import type { Head } from "./head.ts";
+import type { JobRecord } from "./job-store.ts";
 import { MergedLog } from "./merged-log.ts";
 import type { Slot } from "./placement.ts";
 import { begunRanks, logFolder, logPrefix, type Rank, ranksOf, stepSpec } from "./ranks.ts";
 import { exitCodesOf, type Outcome, verdictOf } from "./verdict.ts";
-import type { Workers } from "./workers.ts";
 
 /** Ranks whose peer has failed have nothing worth saving, and hold GPUs. */
 const PEER_FAILED_GRACE_MS = 5000;
@@ -25,15 +23,6 @@ const SILENCE_WHEN_ENDING_MS = 10_000;
 const QUIET_UPLOAD_MS = 1000;
 const QUOTED_LINES = 10;
 const MAX_QUOTED_BYTES = 2000;
-const NEVER_ABORTED = new AbortController().signal;
-
-export interface Head {
-  node: ThisNode;
-  store: JobStore;
-  workers: Workers;
-  buckets: Buckets;
-  topology(): Topology;
-}
 
 export class JobRun {
   /** Undefined for a job that only has processes left to end. */

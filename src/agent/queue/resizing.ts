@@ -1,7 +1,7 @@
 // What a change in the number of nodes means for the head's jobs.
 import { nodeLabel, type Topology } from "../../protocol/agent.ts";
 import { failure } from "../../protocol/failure.ts";
-import type { Head } from "./job-run.ts";
+import type { Head } from "./head.ts";
 import type { JobRecord } from "./job-store.ts";
 import { begunRanks } from "./ranks.ts";
 

@@ -2,15 +2,13 @@
 import { createHash } from "node:crypto";
 import { existsSync, lstatSync, mkdirSync, mkdtempSync, readdirSync, rmSync, symlinkSync } from "node:fs";
 import { basename, join } from "node:path";
-import { setTimeout } from "node:timers/promises";
 import { errorCode, ifExists } from "../../base/errors.ts";
-import { tryLock } from "../../base/lock.ts";
+import { whileLocked } from "../../base/lock.ts";
 import { failure } from "../../protocol/failure.ts";
 import { run } from "../run-program.ts";
 import type { ThisNode } from "../this-node.ts";
 import { toolsLayout } from "./layout.ts";
 
-const LOCK_RETRY_MS = 50;
 const FEW_FILES = 100;
 
 export function announce(text: string): void {
@@ -18,14 +16,13 @@ export function announce(text: string): void {
 }
 
 /** A holder that is killed leaves the lock free. */
-export async function inTurn(node: ThisNode, name: string, work: () => Promise<void>): Promise<void> {
+export function inTurn(node: ThisNode, name: string, work: () => Promise<void>): Promise<void> {
   const lock = join(toolsLayout(node.layout).folder, `${name}.lock`);
-  for (let hasWaited = false; ; hasWaited = true) {
-    const unlock = tryLock(lock);
-    if (unlock) return work().finally(unlock);
+  let hasWaited = false;
+  return whileLocked(lock, work, () => {
     if (!hasWaited) announce(`Waiting for another process that is installing ${name}.`);
-    await setTimeout(LOCK_RETRY_MS);
-  }
+    hasWaited = true;
+  });
 }
 
 /** Call it in turn. Pods may share a home but no lock, so each clears away only what it left itself. */

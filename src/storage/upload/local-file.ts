@@ -1,7 +1,9 @@
 // One version of a local file, in the pieces in which it is sent.
+
 import { createHash } from "node:crypto";
 import type { Stats } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
+import { errorCode } from "../../base/errors.ts";
 import { failure } from "../../protocol/failure.ts";
 import { onDisk, shown } from "../../sync/byte-path.ts";
 import { fileFailure } from "../../sync/file-failure.ts";
@@ -48,7 +50,7 @@ export class LocalFile {
       return file;
     } catch (error) {
       await handle?.close();
-      if ((error as NodeJS.ErrnoException).code === "ENOENT") return undefined;
+      if (errorCode(error) === "ENOENT") return undefined;
       throw fileFailure(error, "read", path);
     }
   }

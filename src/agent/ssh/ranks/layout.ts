@@ -1,5 +1,5 @@
-import { accessSync, constants } from "node:fs";
 import { join } from "node:path";
+import { isExecutable } from "../../../base/programs.ts";
 import type { NodeLayout } from "../../node-folder.ts";
 
 /** The files that let a node's `ssh` reach the cluster's other nodes. None is in anyone's `~/.ssh`. */
@@ -20,11 +20,4 @@ export function pathWithWrappers(layout: NodeLayout, path: string): string {
   return hasSsh(wrappers) && path.split(":").some(hasSsh) ? `${wrappers}:${path}` : path;
 }
 
-function hasSsh(folder: string): boolean {
-  try {
-    accessSync(join(folder, "ssh"), constants.X_OK);
-    return true;
-  } catch {
-    return false;
-  }
-}
+const hasSsh = (folder: string) => isExecutable(join(folder, "ssh"));

@@ -5,9 +5,9 @@ import { type AddressInfo, createServer, type Server, type Socket } from "node:n
 import { ignore, Limiter } from "../../../base/async.ts";
 import { errorCode } from "../../../base/errors.ts";
 import type { RankAccess } from "../../../protocol/agent.ts";
-import type { Usage } from "../../autostop.ts";
 import { acceptRankLogin } from "../../logins.ts";
 import type { ThisNode } from "../../this-node.ts";
+import type { Usage } from "../../usage.ts";
 import { LOOPBACK } from "./client-files.ts";
 
 /** Each login costs a process before it has shown a key. Other addresses, as after NAT, cannot crowd out the nodes'. */
