@@ -2,7 +2,7 @@
 import { Agent as PlainAgent } from "node:http";
 import { Agent as SecureAgent } from "node:https";
 import { HttpsProxyAgent } from "https-proxy-agent";
-import { isLoopback } from "../base/hosts.ts";
+import { proxyVariableFor } from "../base/proxy-variables.ts";
 import { failure } from "../protocol/failure.ts";
 
 export function httpUrl(typed: string, origin: string): URL {
@@ -17,13 +17,8 @@ export function httpUrl(typed: string, origin: string): URL {
 export function agentFor(url: URL): PlainAgent {
   const options = { keepAlive: true };
   if (url.protocol === "http:") return new PlainAgent(options);
-  const { HTTPS_PROXY, https_proxy, NO_PROXY, no_proxy } = process.env;
-  const proxy = https_proxy || HTTPS_PROXY;
-  const exempt = (no_proxy || NO_PROXY || "").split(/[\s,]+/).map((entry) => entry.replace(/^\*?\./, ""));
-  const isExempt = exempt.some(
-    (name) => name === "*" || name === url.host || `.${url.hostname}`.endsWith(`.${name}`),
-  );
-  if (!proxy || isExempt || isLoopback(url)) return new SecureAgent(options);
+  const proxy = proxyVariableFor(url);
+  if (!proxy) return new SecureAgent(options);
   return new HttpsProxyAgent(
     httpUrl(proxy.includes("://") ? proxy : `http://${proxy}`, "HTTPS_PROXY"),
     options,

@@ -102,9 +102,10 @@ s3 =\n  endpoint_url = https://s3.test\n[profile nebius]\nregion = eu-north1\nen
 });
 
 test("a proxy is used, but for the hosts that are exempt", () => {
-  storageIn({ HTTPS_PROXY: "proxy.test:3128", NO_PROXY: "other.test, .inside.test" });
+  storageIn({ HTTPS_PROXY: "proxy.test:3128", NO_PROXY: "other.test, .inside.test 10.0.0.0/8" });
   expect(agentFor(new URL("https://store.test")).proxy.href).toBe("http://proxy.test:3128/");
-  expect(agentFor(new URL("https://store.inside.test")).proxy).toBeUndefined();
+  for (const host of ["store.inside.test", "inside.test", "10.1.2.3"])
+    expect(agentFor(new URL(`https://${host}`)).proxy, host).toBeUndefined();
 });
 
 describe("an upload", () => {
