@@ -4,7 +4,7 @@ import type * as z from "zod";
 import { codedError, isDiskFull } from "../base/errors.ts";
 import { readJsonIfExists, writeAtomically } from "../base/files.ts";
 
-const copyOf = (path: string) => `${path}.copy`;
+export const copyOf = (path: string) => `${path}.copy`;
 
 export function readState<T>(path: string, schema: z.ZodType<T>): T | undefined {
   try {

@@ -94,13 +94,13 @@ describe("placing nodes", () => {
 });
 
 describe("removing nodes", () => {
-  test("needs neither the pool's file nor the runtime", async () => {
+  test("needs neither the pool's file, nor the runtime, nor a whole manifest", async () => {
     const box = await host({ gpus: 1 });
     const { home, launch } = lab([box]);
     const cluster = await launch(gpus(1));
     await greet(await cluster.connect(cluster.machines[0]));
     rmSync(join(home, "ssh_node_pools.yaml"));
-    await box.sh("rm -r .aloft-runtime");
+    await box.sh("rm -r .aloft-runtime; truncate -s 40 .aloft-nodes/*/.aloft-node/node.json");
     expect(await cluster.list()).toEqual(cluster.machines);
     expect(await box.sh("ls -A")).not.toContain(".aloft-runtime");
 

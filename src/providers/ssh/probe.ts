@@ -1,4 +1,5 @@
 // Looking at a host with bash alone. Nothing is delivered to it, or written there.
+
 import { isIP } from "node:net";
 import * as z from "zod";
 import { CONTAINER_RECORD_SUFFIX } from "../../agent/container/record.ts";
@@ -6,6 +7,7 @@ import type { HostedNode } from "../../agent/host/nodes.ts";
 import { REMOVAL_SUFFIX } from "../../agent/host/remove-folder.ts";
 import { LAST_WORDS_SUFFIX, manifestSchema, nodeLayout } from "../../agent/node-folder.ts";
 import { MARK_VARIABLE } from "../../agent/processes.ts";
+import { copyOf } from "../../agent/state-file.ts";
 import { tryParseJson } from "../../base/json.ts";
 import { quote, quoteAll } from "../../base/shell.ts";
 import { failure } from "../../protocol/failure.ts";
@@ -34,10 +36,11 @@ shopt -s nullglob
 cd "$HOME" || exit
 [[ ! -e ${NODES_FOLDER} ]] || ls ${NODES_FOLDER} >/dev/null || exit
 report_node() {
-  local home=${NODES_FOLDER}/$1 state=running manifest=
+  local home=${NODES_FOLDER}/$1 state=running manifest= copy=
   [[ ! -e $home/${IN_NODE.stopped} ]] || state=stopped
   read -r manifest 2>/dev/null <"$home/${IN_NODE.manifest}"
-  if [[ -d $home ]]; then echo "node $1 $state $manifest"; fi
+  read -r copy 2>/dev/null <"$home/${copyOf(IN_NODE.manifest)}"
+  if [[ -d $home ]]; then echo "node $1 $state \${manifest:+$manifest\t$copy}"; fi
 }`;
 
 const PROBE = `${REPORT_PLATFORM}
@@ -159,7 +162,8 @@ function nodesIn(report: Report): HostedNode[] {
   return report.all("node").flatMap((line) => {
     const [, id, state, json = ""] = /^(\S+) (running|stopped) ?(.*)$/s.exec(line) ?? [];
     if (!id) return [];
-    const manifest = manifestSchema.safeParse(tryParseJson(json)).data ?? null;
+    const readings = json.split("\t").map((text) => manifestSchema.safeParse(tryParseJson(text)).data);
+    const manifest = readings.find(Boolean) ?? null;
     return { id, manifest, state: manifest?.starts ? z.enum(["running", "stopped"]).parse(state) : "broken" };
   });
 }
