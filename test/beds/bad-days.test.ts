@@ -62,7 +62,10 @@ test("on a node's full disk a job keeps its exit code, and the cluster can be st
   const nodes = disk("local/nodes", 4);
   const [end, begun] = [gate(user), journal(user)];
   writeFileSync(join(user.project, "data"), Buffer.alloc(100_000));
-  await user.ok(["launch", "-y", "-d", "-c", "a", `${begun.write("begun")}; ${end.wait}; seq 5000`]);
+  const hooks = [{ run: `echo saving && ${begun.write("saved")}`, events: ["stop"] }];
+  const run = `${begun.write("begun")}; ${end.wait}; seq 5000`;
+  writeFileSync(join(user.project, "t.yaml"), JSON.stringify({ config: { hooks }, run }));
+  await user.ok(["launch", "-y", "-d", "-c", "a", "t.yaml"]);
   await begun.has(1);
 
   nodes.fill();
@@ -77,7 +80,9 @@ test("on a node's full disk a job keeps its exit code, and the cluster can be st
   end.open();
   expect((await user.ok(["logs", "a", "1"])).stdout).toContain("SUCCEEDED");
 
-  await user.ok(["stop", "-y", "a"]);
+  nodes.fill();
+  expect((await user.ok(["stop", "-y", "a"])).stderr).toContain("ran, and its output was dropped");
+  await begun.has(2);
   nodes.fill();
   await user.ok(["start", "-y", "a"]);
   expect((await user.job("a", 1)).status).toBe("SUCCEEDED");
