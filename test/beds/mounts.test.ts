@@ -19,7 +19,14 @@ import { rcloneMirror, serve } from "./rclone-mirror.ts";
 
 process.env.PATH = `${dirname(process.env.ALOFT_RCLONE)}:${process.env.PATH}`;
 
-async function local({ home = scratch(), ...options } = {}) {
+/** With what a shell would trip over, and too long for a socket's path. */
+function awkwardHome() {
+  const home = join(scratch(), `Zoë's "100%", $HOME 日本 ${"x".repeat(100)}`);
+  mkdirSync(home);
+  return home;
+}
+
+async function local({ home = awkwardHome(), ...options } = {}) {
   const cluster = await startCluster(createLocalProvider({ home, agent: builtAgent() }), options);
   const ids = cluster.machines.map(({ id }) => id);
   const isOurs = (mark) => ids.some((id) => mark?.startsWith(`${id}/bucket`));
@@ -231,9 +238,8 @@ describe("local nodes", () => {
     expect(await bucket.read("last")).toBe("last\n");
   });
 
-  test("mounts work in a long home with spaces, and on its full disk take a login and come back", async () => {
-    const home = join(scratch(), `Zoë's "100%", $HOME 日本 ${"x".repeat(100)}`);
-    mkdirSync(home);
+  test("destinations may have spaces, and on a full disk a mount takes a login and comes back", async () => {
+    const home = awkwardHome();
     execFileSync("mount", ["-t", "tmpfs", "-o", "size=8m", "disk", home]);
     onTestFinished(() => void execFileSync("umount", ["-l", home]));
     const bucket = await s3Bucket({ seed: "seed" });
