@@ -64,8 +64,9 @@ test("on a node's full disk a job keeps its exit code, and the cluster can be st
   writeFileSync(join(user.project, "data"), Buffer.alloc(100_000));
   const hooks = [{ run: `echo saving && ${begun.write("saved")}`, events: ["stop"] }];
   const run = `${begun.write("begun")}; ${end.wait}; seq 5000`;
-  writeFileSync(join(user.project, "t.yaml"), JSON.stringify({ config: { hooks }, run }));
-  await user.ok(["launch", "-y", "-d", "-c", "a", "t.yaml"]);
+  const task = join(user.project, "t.yaml");
+  writeFileSync(task, JSON.stringify({ config: { hooks }, run }));
+  await user.ok(["launch", "-y", "-d", "-c", "a", task]);
   await begun.has(1);
 
   nodes.fill();
