@@ -14,7 +14,6 @@ const DELIBERATE = [
     aloft: is(undefined),
   },
   { row: "`-o json`", name: /: key /, skypilot: is("<null>"), aloft: isPresent },
-  { row: "`jobs queue -o json`", name: /^managed job: key /, skypilot: is("<null>"), aloft: is(undefined) },
   {
     row: "A job in `queue`",
     name: /^queue: key resources$/,

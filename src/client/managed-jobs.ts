@@ -58,7 +58,9 @@ export class ManagedJobs {
     return this.#connection.json({ method: "POST", path: `/api/jobs/${job}/retry`, body });
   }
 
-  queue({ ids, ...query }: JobQueueQuery = {}): Promise<JobQueueReport> {
+  async queue({ ids, ...query }: JobQueueQuery = {}): Promise<JobQueueReport> {
+    // A query string cannot tell an empty list from none.
+    if (ids?.length === 0 || query.statuses?.length === 0) return { tasks: [], counts: {} };
     return this.#connection.json({
       method: "GET",
       path: "/api/jobs",

@@ -34,8 +34,14 @@ export async function launchOn(turn: JobTurn, berth: Berth, purpose: "run" | "ho
 export async function machinesOf(turn: JobTurn, berth: Berth): Promise<Berth["machines"]> {
   const cluster = await turn.world.store.cluster(berth.cluster);
   if (berth.machines || !cluster?.fleet || !cluster.everUp) return berth.machines;
-  const { offer, nodes } = cluster.fleet.allocation;
-  return { offer, nodes, billedSince: cluster.usage.running?.since ?? cluster.launchedAt };
+  const { offer, nodes, nameOnCloud, labels } = cluster.fleet.allocation;
+  const inOrder = cluster.fleet.machines.toSorted((a, b) => a.index - b.index);
+  const names = {
+    nameOnCloud,
+    labels,
+    nodes: inOrder.map(({ id, internalIp, externalIp }) => ({ id, internalIp, externalIp })),
+  };
+  return { offer, nodes, billedSince: cluster.usage.running?.since ?? cluster.launchedAt, names };
 }
 
 export function giveBack(turn: JobTurn, job: JobRecord, berth: Berth, terms: Partial<Leftover> = {}): void {

@@ -121,8 +121,8 @@ export function closeAttempt(
   const lostSeconds = cause && pace ? pace.checkpointSeconds : 0;
   if (pace) pace.savedSeconds += Math.max(0, liveWorkSeconds(task, ranUntil) - lostSeconds);
   if (attempt.sent && attempt.machines) {
-    const { offer, nodes } = attempt.machines;
-    task.previous = { cluster: attempt.cluster, offer, nodes, cause };
+    const { offer, nodes, names } = attempt.machines;
+    task.previous = { cluster: attempt.cluster, offer, nodes, names, cause };
   }
   addToHistory(job, task, { endedAt: ranUntil, cost, cause });
   giveBack(turn, job, attempt, { keepUntil, holdsUp });

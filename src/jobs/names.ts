@@ -27,8 +27,12 @@ function idIn(pattern: RegExp, text: string): number | undefined {
   return digits === undefined ? undefined : Number(digits);
 }
 
+/** Such as `2027-01-31-18-00-00-123000`, as in SkyPilot's names. */
+export function timeStamp(time: number): string {
+  return new Date(time).toISOString().replace(/[T:.]/g, "-").replace("Z", "000");
+}
+
 /** SKYPILOT_TASK_ID, in SkyPilot's form. `names` is the job's, then the task's if there are several. */
 export function taskIdOf(submittedAt: number, names: string[], job: number, task: number): string {
-  const time = new Date(submittedAt).toISOString().replace(/[T:.]/g, "-").replace("Z", "000");
-  return `sky-managed-${time}_${names.join("_")}_${job}-${task}`;
+  return `sky-managed-${timeStamp(submittedAt)}_${names.join("_")}_${job}-${task}`;
 }

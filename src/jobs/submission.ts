@@ -7,7 +7,11 @@ import type { Task } from "../task/types.ts";
 import { taskIdOf } from "./names.ts";
 import { newPace } from "./pace.ts";
 
+// Each job of an array stores these.
 const MAX_REQUEST_LENGTH = 200;
+const MAX_COMMAND_LENGTH = 500;
+
+const cutTo = (length: number, text: string) => (text.length > length ? `${text.slice(0, length)}…` : text);
 
 export interface Submission {
   requestId: string;
@@ -33,6 +37,7 @@ export function newJob(
     specId: spec.id,
     name,
     user,
+    command: spec.command ? cutTo(MAX_COMMAND_LENGTH, spec.command) : undefined,
     priority: tasks.find(({ priority }) => priority !== null)?.priority ?? 0,
     submittedAt: now,
     array: { first, rank, size: count, maxParallel },
@@ -117,8 +122,5 @@ function describeRequest({ numNodes, resources }: Task): string {
       : `CPU:${cpus?.amount ?? 1}${cpus?.atLeast === false ? "" : "+"}`,
   );
   const spot = resources.every(({ useSpot }) => useSpot) ? "[Spot]" : "";
-  const list = [...new Set(wants)].join(", ");
-  // Each job of an array stores it.
-  const brief = list.length > MAX_REQUEST_LENGTH ? `${list.slice(0, MAX_REQUEST_LENGTH)}…` : list;
-  return `${numNodes}x[${brief}]${spot}`;
+  return `${numNodes}x[${cutTo(MAX_REQUEST_LENGTH, [...new Set(wants)].join(", "))}]${spot}`;
 }

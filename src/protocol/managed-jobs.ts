@@ -43,8 +43,49 @@ export interface AcceptedJobs {
   warnings: string[];
 }
 
+/** SkyPilot's keys for what Aloft has none of: pools, groups, batches, controllers and their files. */
+export interface UnusedTaskKeys {
+  task_job_id: number | null;
+  priority_class: string | null;
+  pool: string | null;
+  pool_hash: string | null;
+  job_id_on_pool_cluster: number | null;
+  is_job_group: boolean;
+  is_primary_in_job_group: boolean | null;
+  root_job_id: number | null;
+  parent_job_id: number | null;
+  parent_task_id: number | null;
+  dynamic_task_index: number | null;
+  is_batch: boolean;
+  batch_total_batches: number | null;
+  batch_completed_batches: number | null;
+  controller_pid: number | null;
+  controller_pid_started_at: number | null;
+  dag_yaml_path: string | null;
+  env_file_path: string | null;
+  original_user_yaml_path: string | null;
+  internal_services: Record<string, string> | null;
+  links: Record<string, string>;
+}
+
+/** Where a task runs, or where it ended. All are null while it has no machines to run on. */
+export interface TaskPlace {
+  infra: string | null;
+  cloud: string | null;
+  region: string | null;
+  zone: string | null;
+  cluster_resources: string | null;
+  cluster_resources_full: string | null;
+  /** For each node. */
+  accelerators: Record<string, number> | null;
+  labels: Record<string, string> | null;
+  cluster_name_on_cloud: string | null;
+  /** Joined by commas, the head first. */
+  node_names: string | null;
+}
+
 /** One task of a job. */
-export interface ManagedTask {
+export interface ManagedTask extends TaskPlace, UnusedTaskKeys {
   job_id: number;
   task_id: number;
   workspace: string;
@@ -53,7 +94,11 @@ export interface ManagedTask {
   /** What was asked for, such as `1x[L4:1]`. */
   resources: string;
   submitted_at: number;
+  /** `submitted_at` as a name, such as `sky-2027-01-31-18-00-00-123000`. */
+  run_timestamp: string;
   start_at: number | null;
+  /** When its latest attempt began, which for the first is `start_at`. */
+  last_recovered_at: number | null;
   end_at: number | null;
   /** Seconds on machines, over all attempts. */
   job_duration: number;
@@ -61,17 +106,15 @@ export interface ManagedTask {
   status: ManagedJobStatus;
   /** Of the job as a whole. */
   job_status: ManagedJobStatus;
-  pool: string | null;
-  is_primary_in_job_group: boolean | null;
-  batch_total_batches: number | null;
-  batch_completed_batches: number | null;
+  /** How a job's tasks follow each other. */
+  execution: "serial";
+  /** The command line that submitted it, up to 500 characters, with the values of secrets and variables left out. */
+  entrypoint: string | null;
+  /** Only with `verbose`, for its owner or an admin, and while the job can run or be retried. Secrets are redacted. */
+  user_yaml: string | null;
   current_cluster_name: string | null;
-  job_id_on_pool_cluster: number | null;
-  infra: string | null;
-  cloud: string | null;
-  region: string | null;
-  zone: string | null;
-  cluster_resources: string | null;
+  /** Both addresses of each of that cluster's nodes, the head first. */
+  internal_external_ips: [string, string][] | null;
   /** `DONE` once nothing is left to clean up. */
   schedule_state: "WAITING" | "LAUNCHING" | "ALIVE" | "ALIVE_BACKOFF" | "DONE";
   /** The most telling of `failure_reason`, `waiting_for` and `cleanup_failure`. */
@@ -111,9 +154,10 @@ export interface DeadlineReport {
 export interface JobQueueQuery {
   statuses?: ManagedJobStatus[];
   skip_finished?: boolean;
-  /** By the time of submission. */
-  after?: number;
-  before?: number;
+  submitted_after?: number;
+  submitted_before?: number;
+  /** Where they run, or last ran: `CLOUD[/REGION[/ZONE]]`, any part of which may be `*`. */
+  infra?: string;
   name?: string;
   /** Anyone's. */
   ids?: number[];
@@ -126,6 +170,8 @@ export interface JobQueueQuery {
   before_id?: number;
   /** Counts jobs, not tasks. */
   limit?: number;
+  /** Fills `user_yaml`. */
+  verbose?: boolean;
 }
 
 export interface JobQueueReport {

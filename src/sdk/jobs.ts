@@ -9,7 +9,6 @@ export function jobsOf(caller: Caller): Jobs {
     list: (options = {}) =>
       caller.call(options, async ({ jobs }) => {
         const { ids, statuses, limit, allUsers } = options;
-        if (ids?.length === 0 || statuses?.length === 0) return [];
         return (await jobs.queue({ ids, statuses, limit, all_users: allUsers })).tasks;
       }),
     launch: (task, options = {}) =>

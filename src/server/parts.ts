@@ -79,6 +79,7 @@ export interface Parts {
   sweeper: Sweeper;
   aliases: SshAliases;
   jobs: Jobs;
+  jobStore: JobStore;
   jobFolders: JobFolders;
   serving: Serving;
   serviceFolders: ServiceFolders;
@@ -227,6 +228,7 @@ export async function startParts(
     sweeper,
     aliases,
     jobs,
+    jobStore,
     jobFolders,
     serving,
     serviceFolders,

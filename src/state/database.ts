@@ -46,6 +46,10 @@ export interface Tables {
     /** As `ownerOf` gives it. */
     owner: Generated<string>;
     user_name: Generated<string>;
+    /** Where it runs, or last ran. */
+    cloud: string | null;
+    region: string | null;
+    zone: string | null;
     data: string;
   };
   services: { name: string; data: string };

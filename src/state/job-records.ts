@@ -3,6 +3,7 @@ import type { Config } from "../config/load.ts";
 import type { Failure } from "../protocol/failure.ts";
 import type { ManagedJobStatus } from "../protocol/managed-jobs.ts";
 import type { Json, Offer } from "../protocol/offer.ts";
+import type { Machine } from "../providers/provider.ts";
 import type { User, Work } from "./records.ts";
 
 /** What was submitted. The jobs of an array, and retries, share one. It holds secrets, and goes when none needs it. */
@@ -19,6 +20,8 @@ export interface JobRecord {
   specId: string;
   name: string;
   user: User;
+  /** The start of the command line that submitted it. The spec has all of it, but does not last. */
+  command?: string;
   priority: number;
   submittedAt: number;
   /** `first` is the id of the array's first job. A retry keeps its rank, and is not counted against the limit. */
@@ -50,7 +53,13 @@ export interface TaskRecord {
   /** Machines got while the attempt goes on, for the task to move to. */
   standby: Berth | null;
   /** Where the last attempt ran, and what ended it. */
-  previous: { cluster: string; offer: Offer; nodes: number; cause: Failure | null } | null;
+  previous: {
+    cluster: string;
+    offer: Offer;
+    nodes: number;
+    names?: MachineNames;
+    cause: Failure | null;
+  } | null;
   /** The latest attempts that ran and have ended, oldest first. Absent until there is one. */
   history?: PastAttempt[];
   counts: { launches: number; recoveries: number; errorRestarts: number; unexplainedInARow: number };
@@ -70,7 +79,15 @@ export interface Berth {
   /** Null: as the task's resources say. */
   market: Market | null;
   askedAt: number;
-  machines: { offer: Offer; nodes: number; billedSince: number } | null;
+  machines: { offer: Offer; nodes: number; billedSince: number; names?: MachineNames } | null;
+}
+
+/** What machines go by at their provider. The cluster's own record goes when they do. */
+export interface MachineNames {
+  nameOnCloud: string;
+  labels: Record<string, string>;
+  /** The head first. */
+  nodes: Pick<Machine, "id" | "internalIp" | "externalIp">[];
 }
 
 export interface Attempt extends Berth {

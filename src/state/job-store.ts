@@ -32,13 +32,18 @@ export interface JobChange {
 
 export type StoredAnnouncement = Announcement & { id: number };
 
-/** `owner` is as `ownerOf` gives it. */
-export type JobFilter = Omit<JobQueueQuery, "all_users"> & { owner?: string };
+export interface JobFilter extends Omit<JobQueueQuery, "all_users" | "infra" | "verbose"> {
+  /** As `ownerOf` gives it. */
+  owner?: string;
+  /** Null stands for any. */
+  place?: Record<(typeof PLACE_COLUMNS)[number], string | null>;
+}
 export type JobChoice = Pick<JobFilter, "ids" | "name" | "owner">;
 
 const MAX_EVENTS = 2000;
 const UNFINISHED = MANAGED_JOB_STATUSES.filter((status) => !isFinal(status));
 const COLUMNS = ["data", "cancellation", "done_at", "expires_at"] as const;
+const PLACE_COLUMNS = ["cloud", "region", "zone"] as const;
 
 /** A cancellation shows at once, though the job's loop may not have seen it yet. */
 const shownStatus = sql<ManagedJobStatus>`case
@@ -145,7 +150,8 @@ export class JobStore {
   async find(query: JobFilter): Promise<StoredJob[]> {
     let matching = filtered(this.#db.selectFrom("jobs").select(COLUMNS), query).orderBy("id", "desc");
     if (query.before_id !== undefined) matching = matching.where("id", "<", query.before_id);
-    return (await (query.limit ? matching.limit(query.limit) : matching).execute()).map(toStoredJob);
+    if (query.limit !== undefined) matching = matching.limit(query.limit);
+    return (await matching.execute()).map(toStoredJob);
   }
 
   async count(query: JobFilter): Promise<Partial<Record<ManagedJobStatus, number>>> {
@@ -224,7 +230,9 @@ export class JobStore {
 }
 
 function rowOf(job: JobRecord) {
-  return { status: statusOf(job), data: JSON.stringify(job) };
+  const places = job.tasks.map(({ attempt, previous }) => attempt?.machines ?? previous);
+  const { cloud = null, region = null, zone = null } = places.findLast(Boolean)?.offer ?? {};
+  return { status: statusOf(job), cloud, region, zone, data: JSON.stringify(job) };
 }
 
 function toStoredJob(row: Pick<Tables["jobs"], (typeof COLUMNS)[number]>): StoredJob {
@@ -237,7 +245,8 @@ function toStoredJob(row: Pick<Tables["jobs"], (typeof COLUMNS)[number]>): Store
 }
 
 function filtered<Row>(all: SelectQueryBuilder<Tables, "jobs", Row>, filter: JobFilter) {
-  const { ids, name, statuses, skip_finished: skipFinished, after, before, owner, user, search } = filter;
+  const { ids, name, statuses, skip_finished: skipFinished, owner, user, search, place } = filter;
+  const { submitted_after: after, submitted_before: before } = filter;
   let query = all;
   if (ids) query = query.where("id", "in", ids);
   if (name !== undefined) query = query.where("name", "=", name);
@@ -249,6 +258,7 @@ function filtered<Row>(all: SelectQueryBuilder<Tables, "jobs", Row>, filter: Job
     const folded = search.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
     query = query.where(sql<boolean>`replace(lower(name), ${folded}, '') <> lower(name)`);
   }
+  for (const column of PLACE_COLUMNS) if (place?.[column]) query = query.where(column, "=", place[column]);
   if (statuses) query = query.where(shownStatus, "in", statuses);
   if (skipFinished) query = query.where("status", "in", UNFINISHED);
   if (after !== undefined) query = query.where("submitted_at", ">=", Math.round(after * 1000));

@@ -3,6 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { type Kysely, sql } from "kysely";
 import { failure } from "../protocol/failure.ts";
+import { parse } from "./stored-json.ts";
 
 type Facts = { facts: { key: string; value: string } };
 type Migration = (db: Kysely<Facts>) => Promise<void>;
@@ -157,6 +158,23 @@ const MIGRATIONS: Migration[] = [
     // Lets jobs be counted, whatever the filter, without reading their records.
     const counted = ["status", "cancellation", "owner", "user_name", "name"];
     await db.schema.createIndex("jobs_for_counts").on("jobs").columns(counted).execute();
+  },
+  async (db) => {
+    for (const name of ["cloud", "region", "zone"]) {
+      await db.schema.alterTable("jobs").addColumn(name, "text").execute();
+    }
+    type Placed = { offer: Record<string, string | null> } | null | undefined;
+    type Task = { attempt?: { machines: Placed } | null; previous: Placed };
+    const { rows } = await sql<{ id: number; data: string }>`select id, data from jobs`.execute(db);
+    for (const row of rows) {
+      const places = parse<{ tasks: Task[] }>(row).tasks.map(
+        (task) => task.attempt?.machines ?? task.previous,
+      );
+      const offer = places.findLast(Boolean)?.offer;
+      if (!offer) continue;
+      await sql`update jobs set cloud = ${offer.cloud}, region = ${offer.region}, zone = ${offer.zone}
+        where id = ${row.id}`.execute(db);
+    }
   },
 ];
 

@@ -218,7 +218,8 @@ test("`down` of a job's cluster warns that the job will recover", async () => {
   const { current_cluster_name: name } = await jobs.reaches(1, "RUNNING");
   const { stdout, stderr } = await user.ok(["down", "-y", name]);
   expect(stdout + stderr).toContain("`aloft jobs cancel 1` ends it");
-  await jobs.when(1, (job) => job.recovery_count === 1 && job.status === "RUNNING");
+  const again = await jobs.when(1, (job) => job.recovery_count === 1 && job.status === "RUNNING");
+  expect(again.last_recovered_at).toBeGreaterThan(again.start_at);
   await user.ok(["jobs", "cancel", "-y", "1"]);
   await jobs.done(1);
   expect(JSON.stringify(await jobs.why(1)).split("will go on").length).toBeLessThan(3);
@@ -279,7 +280,7 @@ test("a deadline that cannot be met is refused, and one that can shows its slack
   );
 });
 
-test("the queue filters by status and time, and unknown jobs and filters are refused", async () => {
+test("the queue filters by status, time and place, and unknown jobs and filters are refused", async () => {
   const user = installation();
   const jobs = managed(user);
   expect((await user.run(["jobs", "logs"])).code).toBe(102);
@@ -293,6 +294,23 @@ test("the queue filters by status and time, and unknown jobs and filters are ref
   expect(await ids("-a -l 2")).toEqual([3, 2]);
   expect(await ids("--since 1h --before 2999-01-01")).toEqual([3, 2, 1]);
   expect(await ids("--after 2999-01-01")).toEqual([]);
+  expect(await ids("--infra local -l 2 -s SUBMITTED,SUCCEEDED")).toEqual([1]);
+  expect([await ids("--infra k8s/lab"), await ids("-s WINDING_DOWN")]).toEqual([[], []]);
+  expect((await user.run(["jobs", "queue", "--infra", "aws/a/b/c"])).stderr).toContain("CLOUD/REGION/ZONE");
+
+  const [running, failed] = await user.json(["jobs", "queue", "-v"]);
+  const cluster = await user.cluster(running.current_cluster_name, running.current_cluster_name);
+  expect(running).toMatchObject({
+    entrypoint: expect.stringMatching(/jobs launch .*sleep 1000/),
+    user_yaml: expect.stringContaining("run: sleep 1000"),
+    last_recovered_at: running.start_at,
+    cluster_name_on_cloud: cluster.cluster_name_on_cloud,
+    cluster_resources_full: cluster.resources_str_full,
+    node_names: cluster.node_names,
+    internal_external_ips: [[cluster.node_info[0].ip, cluster.head_ip]],
+  });
+  expect(failed).toMatchObject({ node_names: expect.stringMatching(/\w/), internal_external_ips: null });
+  expect((await jobs.job(3)).user_yaml).toBeNull();
   for (const flags of [
     "queue -s DONE",
     "queue --since soon",

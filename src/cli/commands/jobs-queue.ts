@@ -7,6 +7,8 @@ import { jobQueueLines } from "../output/managed-jobs.ts";
 import type { Ui } from "../output/ui.ts";
 
 const DEFAULT_LIMIT = 50;
+/** Scripts that were written for SkyPilot may ask for these, and no job of Aloft's has one. */
+const UNUSED_STATUSES = ["SUBMITTED", "WINDING_DOWN"];
 
 interface QueueFlags {
   verbose?: boolean;
@@ -18,6 +20,7 @@ interface QueueFlags {
   since?: string;
   after?: string;
   before?: string;
+  infra?: string;
 }
 
 export async function queue(ui: Ui, _: string[], flags: QueueFlags): Promise<number> {
@@ -27,8 +30,11 @@ export async function queue(ui: Ui, _: string[], flags: QueueFlags): Promise<num
     all_users: flags.allUsers,
     statuses: statusesOf(flags.status ?? []),
     skip_finished: flags.skipFinished || isBare,
-    after: flags.since === undefined ? momentOf("--after", flags.after) : nowSeconds() - ageOf(flags.since),
-    before: momentOf("--before", flags.before),
+    submitted_after:
+      flags.since === undefined ? momentOf("--after", flags.after) : nowSeconds() - ageOf(flags.since),
+    submitted_before: momentOf("--before", flags.before),
+    infra: flags.infra,
+    verbose: flags.verbose,
     limit: flags.limit ?? (flags.all ? undefined : DEFAULT_LIMIT),
   });
   ui.report(report.tasks, () => jobQueueLines(report, flags));
@@ -36,13 +42,13 @@ export async function queue(ui: Ui, _: string[], flags: QueueFlags): Promise<num
 }
 
 function statusesOf(lists: string[]): JobQueueQuery["statuses"] {
-  const names = lists.flatMap((list) => list.split(",")).map((name) => name.trim());
-  const statuses = names.filter(Boolean).map((name) => {
+  const names = lists.flatMap((list) => list.split(",")).flatMap((name) => name.trim() || []);
+  if (names.length === 0) return undefined;
+  return names.flatMap((name) => {
     const status = MANAGED_JOB_STATUSES.find((known) => known === name.toUpperCase());
-    if (status) return status;
+    if (status || UNUSED_STATUSES.includes(name.toUpperCase())) return status ?? [];
     throw usageError(`There is no status named ${name}.`, `Known: ${MANAGED_JOB_STATUSES.join(", ")}.`);
   });
-  return statuses.length > 0 ? statuses : undefined;
 }
 
 function ageOf(text: string): number {

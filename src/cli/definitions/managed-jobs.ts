@@ -60,6 +60,7 @@ export function defineManagedJobCommands(program: AloftCommand): void {
       flag("--since <time>", "Only those submitted this recently, such as 48h").conflicts("after"),
       flag("--after <date>", "Only those submitted from then on"),
       flag("--before <date>", "Only those submitted until then"),
+      flag("--infra <infra>", "Only those that run or last ran here, such as aws/us-east-1"),
       options.allUsers(),
       hidden("-r, --refresh"),
       options.unusedConfig(),

@@ -25,9 +25,6 @@ export const UNBUILT_FLAGS: Record<string, Record<string, string>> = {
     "--docker": "Use `--infra local` to run on this machine.",
   },
   "jobs launch": { "-p, --pool <pool>": NO_POOLS, "--job-group <group>": NO_GROUPS },
-  "jobs queue": {
-    "--infra <infra>": "Filter the output of `aloft jobs queue --all -o json` by `cloud` and `region`.",
-  },
   "jobs cancel": { "-p, --pool <pool>": NO_POOLS, "--task <task>": "Cancel the whole job." },
   "api start": {
     "--enable-basic-auth": "A deployed server always needs a token, which `aloft tokens create` issues.",

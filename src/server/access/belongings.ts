@@ -1,11 +1,11 @@
 import { isFinal } from "../../protocol/managed-jobs.ts";
-import { JobStore, statusOf } from "../../state/job-store.ts";
+import { statusOf } from "../../state/job-store.ts";
 import type { Parts } from "../parts.ts";
 
 /** What a user owns that runs, is about to, or holds data, such as `cluster dev`. */
-export async function belongingsOf({ world: { store }, database }: Parts, id: string): Promise<string[]> {
+export async function belongingsOf({ world: { store }, jobStore }: Parts, id: string): Promise<string[]> {
   const found = new Set<string>();
-  for (const { job } of await new JobStore(database).notDone()) {
+  for (const { job } of await jobStore.notDone()) {
     if (job.user.id === id && !isFinal(statusOf(job))) found.add(`managed job ${job.id}`);
   }
   for (const { user, clusterName, order } of await store.unfinishedRequests()) {

@@ -7,7 +7,6 @@ import {
   isFinal,
   type JobCancelBody,
   type JobLaunchBody,
-  type JobQueueReport,
   MANAGED_JOB_STATUSES,
   MAX_ARRAY_SIZE,
 } from "../../protocol/managed-jobs.ts";
@@ -21,8 +20,9 @@ import { route } from "../http/route.ts";
 import { withJobStorage } from "../submissions/job-buckets.ts";
 import { previewJob, submitJobs } from "../submissions/managed-jobs.ts";
 import { shutdownOf } from "../submissions/orders.ts";
+import { readInfra } from "../typed-infra.ts";
 import { attemptViews } from "../views/job-attempts.ts";
-import { explainJob, taskViews } from "../views/managed-jobs.ts";
+import { explainJob, queueRows, taskViews } from "../views/managed-jobs.ts";
 import type { Visit } from "../visit.ts";
 
 const LONG_POLL_MS = 20_000;
@@ -57,14 +57,16 @@ const queueQuery = z.object({
   statuses: z.array(z.enum(MANAGED_JOB_STATUSES)).optional(),
   ids: z.array(wholeNumber).optional(),
   skip_finished: query.flag,
-  after: time,
-  before: time,
+  submitted_after: time,
+  submitted_before: time,
+  infra: query.text,
   name: query.text,
   search: query.text,
   user: query.text,
   all_users: query.flag,
   before_id: query.count,
   limit: query.count,
+  verbose: query.flag,
 });
 const whyQuery = z.object({ after: query.count, wait: query.flag });
 const taskQuery = z.object({ tail: query.count });
@@ -119,11 +121,11 @@ export const managedJobRoutes = [
     access: "viewer",
     query: queueQuery,
     reply: { json: "JobQueueReport" },
-    async handle({ visit, query: { all_users: allUsers, ...asked } }) {
+    async handle({ visit, query: { all_users: allUsers, infra, verbose, ...asked } }) {
       const reachesOthers = allUsers || asked.ids !== undefined || asked.user !== undefined;
-      const filter = { ...asked, owner: listedOwner(visit.caller, reachesOthers) };
-      const tasks: JobQueueReport["tasks"] = [];
-      for (const stored of await visit.jobs.list(filter)) tasks.push(...(await taskViews(visit, stored)));
+      const place = infra === undefined ? undefined : readInfra(visit.world.providers, infra);
+      const filter = { ...asked, place, owner: listedOwner(visit.caller, reachesOthers) };
+      const tasks = await queueRows(visit, await visit.jobs.list(filter), verbose);
       return { tasks, counts: await visit.jobs.count(filter) };
     },
   }),

@@ -3,7 +3,6 @@ import type { Clock } from "../../base/clock.ts";
 import type { LaunchBody } from "../../protocol/api.ts";
 import { AloftError, type Failure } from "../../protocol/failure.ts";
 import type { Bill } from "../../state/bills.ts";
-import { JobStore } from "../../state/job-store.ts";
 import type { User } from "../../state/records.ts";
 import type { Visit } from "../visit.ts";
 import { costsByUser, dateOf, monthStart } from "./report.ts";
@@ -53,7 +52,7 @@ export class Budgets {
 /** Each kind has request ids of its own. One that is known makes nothing new. */
 export const IS_REPEAT = {
   cluster: async ({ world }: Visit, id: string) => (await world.store.request(id)) !== undefined,
-  job: async ({ database }: Visit, id: string) => (await new JobStore(database).idsOfRequest(id)).length > 0,
+  job: async ({ jobStore }: Visit, id: string) => (await jobStore.idsOfRequest(id)).length > 0,
   service: ({ serving }: Visit, id: string, name = "") => serving.versionMadeBy(name, id) !== undefined,
 };
 

@@ -2,11 +2,11 @@ import { loadSubmission } from "../../clusters/admit.ts";
 import { planTasks } from "../../clusters/plan-tasks.ts";
 import { BucketPlanner } from "../../clusters/task-buckets.ts";
 import { bindVolumes } from "../../clusters/task-volumes.ts";
-import { failure, summarize } from "../../protocol/failure.ts";
+import { summarize } from "../../protocol/failure.ts";
 import type { PlanBody, PlanReport } from "../../protocol/planning.ts";
 import type { Providers } from "../../providers/registry.ts";
-import { findCloud } from "../../task/clouds.ts";
 import { settingsFor } from "../settings.ts";
+import { knownCloud } from "../typed-infra.ts";
 import { dollars, planRow } from "../views/clusters.ts";
 import type { Visit } from "../visit.ts";
 import { forPlanning } from "./task-files.ts";
@@ -53,17 +53,4 @@ export async function plan(visit: Visit, body: PlanBody): Promise<PlanReport> {
 function cloudsMeantBy(providers: Providers, typed: string): string[] {
   if (typed.toLowerCase() === "all") return providers.priced.map((rules) => rules.cloud);
   return [knownCloud(providers, typed)];
-}
-
-/** One that Aloft can price or launch on. */
-export function knownCloud(providers: Providers, typed: string): string {
-  const known = new Set([
-    ...providers.priced.map((rules) => rules.cloud),
-    ...providers.registrations.map(({ name }) => name),
-  ]);
-  const cloud = findCloud(typed);
-  if (cloud && known.has(cloud)) return cloud;
-  const next = `Choose from ${[...known].join(", ")}.`;
-  if (cloud) throw failure("unsupported", `Aloft can neither price ${cloud} nor launch on it yet.`, { next });
-  throw failure("invalid_request", `There is no infrastructure named "${typed}".`, { next });
 }

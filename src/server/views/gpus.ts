@@ -13,7 +13,7 @@ import type { Providers } from "../../providers/registry.ts";
 import { parseAccelerator } from "../../task/schema/resources.ts";
 import type { AcceleratorRequest } from "../../task/types.ts";
 import { settingsFor } from "../settings.ts";
-import { knownCloud } from "../submissions/plan.ts";
+import { readInfra } from "../typed-infra.ts";
 import type { Visit } from "../visit.ts";
 import { dollars } from "./clusters.ts";
 
@@ -134,16 +134,6 @@ function readAccelerator(typed: string): Wanted {
   throw failure("invalid_request", `"${typed}" is not an accelerator.`, {
     next: "Give NAME or NAME:COUNT with a count above 0, such as L4, H100:8 or 80GB+.",
   });
-}
-
-function readInfra(providers: Providers, typed: string) {
-  const [name = "", ...rest] = typed.replace(/\/$/, "").split("/");
-  const cloud = name === "*" ? null : knownCloud(providers, name);
-  // The name of a Kubernetes context may hold slashes.
-  const parts = cloud === "kubernetes" ? [rest.join("/")] : rest;
-  if (parts.length > 2) throw failure("invalid_request", `"${typed}" is not of the form CLOUD/REGION/ZONE.`);
-  const [region = null, zone = null] = parts.map((part) => (part === "*" || part === "" ? null : part));
-  return { cloud, region, zone };
 }
 
 /** A name brings its variants, as A100 brings A100-80GB. One that is no model's is looked for within names. */

@@ -1,5 +1,6 @@
 // Managed jobs, as the API shows them. Nothing here may carry a secret.
 import { placeLabel, resourcesLabel } from "../../clusters/labels.ts";
+import { timeStamp } from "../../jobs/names.ts";
 import { wantedMarket } from "../../jobs/pace.ts";
 import { usedBy, workLeftSeconds } from "../../jobs/usage.ts";
 import { summarize } from "../../protocol/failure.ts";
@@ -9,17 +10,60 @@ import {
   type JobExplanation,
   type ManagedJobStatus,
   type ManagedTask,
+  type TaskPlace,
+  type UnusedTaskKeys,
 } from "../../protocol/managed-jobs.ts";
-import type { JobRecord, Pace, TaskRecord } from "../../state/job-records.ts";
+import type { Providers } from "../../providers/registry.ts";
+import type { Berth, JobRecord, JobSpec, Pace, TaskRecord } from "../../state/job-records.ts";
 import { type StoredJob, statusOf } from "../../state/job-store.ts";
+import { mayChange } from "../../state/owners.ts";
 import type { Parts } from "../parts.ts";
-import { dollars } from "./clusters.ts";
+import type { Visit } from "../visit.ts";
+import { acceleratorsOf, dollars } from "./clusters.ts";
 
 type Sources = Pick<Parts, "world" | "jobs">;
 
+const UNUSED_KEYS: UnusedTaskKeys = {
+  task_job_id: null,
+  priority_class: null,
+  pool: null,
+  pool_hash: null,
+  job_id_on_pool_cluster: null,
+  is_job_group: false,
+  is_primary_in_job_group: null,
+  root_job_id: null,
+  parent_job_id: null,
+  parent_task_id: null,
+  dynamic_task_index: null,
+  is_batch: false,
+  batch_total_batches: null,
+  batch_completed_batches: null,
+  controller_pid: null,
+  controller_pid_started_at: null,
+  dag_yaml_path: null,
+  env_file_path: null,
+  original_user_yaml_path: null,
+  internal_services: null,
+  links: {},
+};
+
 const seconds = (unixMs: number | null | undefined) => (unixMs ? unixMs / 1000 : null);
 
-export async function taskViews(sources: Sources, stored: StoredJob): Promise<ManagedTask[]> {
+export async function queueRows(visit: Visit, jobs: StoredJob[], isVerbose = false): Promise<ManagedTask[]> {
+  const specs = new Map<string, JobSpec | undefined>();
+  const rows: ManagedTask[] = [];
+  for (const stored of jobs) {
+    const { specId, user } = stored.job;
+    // A task's `envs`, scripts and config often hold what should have been a secret.
+    const showsYaml = isVerbose && mayChange(visit.caller, user);
+    if (showsYaml && !specs.has(specId)) specs.set(specId, await visit.jobStore.spec(specId));
+    rows.push(...(await taskViews(visit, stored, showsYaml ? specs.get(specId) : undefined)));
+  }
+  return rows;
+}
+
+/** Only with the `spec` is the tasks' YAML shown. */
+export async function taskViews(sources: Sources, stored: StoredJob, spec?: JobSpec): Promise<ManagedTask[]> {
   const { providers, clock, store } = sources.world;
   const { job, cancellation, isDone } = stored;
   const shown = (status: ManagedJobStatus) => (cancellation && !isFinal(status) ? "CANCELLING" : status);
@@ -31,6 +75,7 @@ export async function taskViews(sources: Sources, stored: StoredJob): Promise<Ma
     const { attempt, previous, failure } = task;
     const place = attempt?.machines ?? (isFinal(task.status) ? previous : null);
     const kept = job.leftovers.find(({ cluster, keepUntil }) => keepUntil && cluster === previous?.cluster);
+    const liveNodes = (attempt?.machines ?? (kept && previous))?.names?.nodes;
     const used = usedBy(task, now);
     const reason = failure && summarize(failure);
     const waitingFor = isFinal(shown(task.status)) || cancellation ? null : await waitOf(sources, job, task);
@@ -43,23 +88,20 @@ export async function taskViews(sources: Sources, stored: StoredJob): Promise<Ma
       task_name: task.name,
       resources: task.requested,
       submitted_at: job.submittedAt / 1000,
+      run_timestamp: `sky-${timeStamp(job.submittedAt)}`,
       start_at: seconds(task.startedAt),
+      last_recovered_at: seconds(attempt?.sent?.at ?? task.history?.at(-1)?.startedAt ?? task.startedAt),
       end_at: seconds(task.endedAt),
       job_duration: used.seconds,
       recovery_count: task.counts.recoveries,
       status: shown(task.status),
       job_status: shown(statusOf(job)),
-      pool: null,
-      is_primary_in_job_group: null,
-      batch_total_batches: null,
-      batch_completed_batches: null,
+      execution: "serial",
+      entrypoint: job.command ?? null,
+      user_yaml: spec?.tasks[index]?.yaml ?? null,
       current_cluster_name: attempt?.cluster ?? kept?.cluster ?? null,
-      job_id_on_pool_cluster: null,
-      infra: place ? placeLabel(providers, place.offer) : null,
-      cloud: place ? providers.displayName(place.offer.cloud) : null,
-      region: place?.offer.region ?? null,
-      zone: place?.offer.zone ?? null,
-      cluster_resources: place ? resourcesLabel(place.offer, place.nodes, "short") : null,
+      internal_external_ips: liveNodes?.map(({ internalIp, externalIp }) => [internalIp, externalIp]) ?? null,
+      ...placeView(providers, place),
       schedule_state: isDone ? "DONE" : scheduleStateOf(task),
       details: [reason ?? waitingFor, cleanup].filter(Boolean).join(" Also: ") || null,
       waiting_for: waitingFor,
@@ -77,9 +119,28 @@ export async function taskViews(sources: Sources, stored: StoredJob): Promise<Ma
       retry_of: job.retryOf,
       cost: dollars(used.cost),
       deadline: task.pace && deadlineReport(task, task.pace, now),
+      ...UNUSED_KEYS,
     };
   });
   return Promise.all(views);
+}
+
+function placeView(
+  providers: Providers,
+  place: Omit<NonNullable<Berth["machines"]>, "billedSince"> | null,
+): TaskPlace {
+  return {
+    infra: place && placeLabel(providers, place.offer),
+    cloud: place && providers.displayName(place.offer.cloud),
+    region: place?.offer.region ?? null,
+    zone: place?.offer.zone ?? null,
+    cluster_resources: place && resourcesLabel(place.offer, place.nodes, "short"),
+    cluster_resources_full: place && resourcesLabel(place.offer, place.nodes, "full"),
+    accelerators: place && acceleratorsOf(place.offer),
+    labels: place?.names?.labels ?? null,
+    cluster_name_on_cloud: place?.names?.nameOnCloud ?? null,
+    node_names: place?.names?.nodes.map(({ id }) => id).join(",") ?? null,
+  };
 }
 
 export async function explainJob(

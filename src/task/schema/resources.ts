@@ -36,7 +36,7 @@ function adviseCloud(typed: string): string {
   return findCloud(name) ? "" : didYouMean(name, [...CLOUDS, ...CLOUD_ALIASES.keys()]);
 }
 
-function parseInfra(typed: string): Place | undefined {
+export function parseInfra(typed: string): Place | undefined {
   const [name = "", ...rest] = typed.replace(/\/$/, "").split("/");
   const cloud = findCloud(name) ?? null;
   // The name of a Kubernetes context may hold slashes.

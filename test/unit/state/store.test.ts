@@ -55,7 +55,10 @@ test("jobs are found by whatever a user can type", async () => {
   expect(await ids({ ids: [2, 2 ** 31, 1e30] })).toEqual([2]);
   expect(await ids({ ids: [] })).toEqual([]);
   expect(await ids({ statuses: [] })).toEqual([]);
-  expect(await ids({ after: -1e30, before: 1e30, before_id: 2 ** 53, limit: 2 ** 40 })).toEqual([3, 2, 1]);
+  expect(await ids({ limit: 0 })).toEqual([]);
+  expect(
+    await ids({ submitted_after: -1e30, submitted_before: 1e30, before_id: 2 ** 53, limit: 2 ** 40 }),
+  ).toEqual([3, 2, 1]);
   expect(await ids({ search: "\u00c9TUDE 100%" })).toEqual([2, 1]);
   expect((await jobs.find({ name: "nul\0name" })).map(({ job }) => job.name)).toEqual(["nul\0name"]);
   expect(await jobs.cancel({ ids: [3, 1] }, {})).toEqual([1, 3].map((id) => ({ id, hadEnded: false })));
@@ -122,4 +125,26 @@ test("requests, bills and the audit log are filtered and pruned", async () => {
   for (const user of [null, "ann", null, null]) await accounts.addAudit({ at: NOW, user });
   await accounts.pruneAudit(NOW - 0.5, 1);
   expect((await accounts.audit({ since: NOW, limit: 10 })).map(({ id }) => id)).toEqual([4, 2]);
+});
+
+test("a job is found by where it runs, or last ran", async () => {
+  const jobs = new JobStore(await emptyDatabase());
+  const [moved, pipeline] = await addJobs(jobs, "j", 3);
+  const on = (cloud, region, zone) => ({ offer: { cloud, region, zone } });
+  Object.assign(moved.tasks[0], {
+    previous: on("gcp", "us", "us-a"),
+    attempt: { machines: on("aws", "us", "us-b") },
+  });
+  pipeline.tasks = [{ previous: on("aws", "eu", "eu-a") }, { previous: on("gcp", "us", "us-a") }, {}];
+  for (const job of [moved, pipeline]) await jobs.commit({ job, announcements: [] });
+  const ids = async (cloud, region = null, zone = null) =>
+    (await jobs.find({ place: { cloud, region, zone } })).map(({ job }) => job.id);
+  expect([await ids("aws"), await ids("gcp"), await ids(null, "us"), await ids(null)]).toEqual([
+    [1],
+    [2],
+    [2, 1],
+    [3, 2, 1],
+  ]);
+  expect([await ids("aws", null, "us-b"), await ids("aws", "us", "us-a")]).toEqual([[1], []]);
+  expect(await jobs.count({ place: { cloud: "aws" } })).toEqual({ PENDING: 1 });
 });
