@@ -12,15 +12,20 @@ interface Ending {
   cause: Failure | null;
 }
 
+/** Since when a task has waited for its next attempt. In a retry, the task before it may have ended long ago. */
+export function waitingSince(job: JobRecord, task: TaskRecord): number {
+  const taskBefore = job.tasks[job.tasks.indexOf(task) - 1];
+  return task.history?.at(-1)?.endedAt ?? Math.max(taskBefore?.endedAt ?? 0, job.submittedAt);
+}
+
 /** A launch that never came to run is part of the wait for the next attempt. */
 export function addToHistory(job: JobRecord, task: TaskRecord, { endedAt, cost, cause }: Ending): void {
   const { attempt, history = [] } = task;
   if (!attempt?.sent || !attempt.machines) return;
-  const taskBefore = job.tasks[job.tasks.indexOf(task) - 1];
   const unplanned = cause?.class === "task" ? "failed" : "lost";
   const past: PastAttempt = {
     number: task.counts.recoveries + 1,
-    waitingSince: history.at(-1)?.endedAt ?? taskBefore?.endedAt ?? job.submittedAt,
+    waitingSince: waitingSince(job, task),
     startedAt: attempt.sent.at,
     endedAt: Math.max(endedAt, attempt.sent.at),
     offer: attempt.machines.offer,

@@ -59,7 +59,7 @@ export function newJob(
 
 /** It keeps SKYPILOT_TASK_ID, by which tasks find their checkpoints, and skips the tasks that succeeded. */
 export function retriedJob(old: JobRecord, spec: JobSpec, id: number, user: User, now: number): JobRecord {
-  const tasks = old.tasks.map((record, index): TaskRecord => {
+  const tasks = old.tasks.map(({ history: _, ...record }, index): TaskRecord => {
     const task = spec.tasks[index]?.task;
     if (task && record.status !== "SUCCEEDED") return { ...record, ...freshStart(task, now) };
     return { ...record, used: { seconds: 0, cost: 0, logBytes: 0 }, pace: null };

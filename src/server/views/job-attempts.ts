@@ -1,6 +1,7 @@
 // A managed job's attempts, as the API shows them.
 import { placeLabel, resourcesLabel } from "../../clusters/labels.ts";
 import type { World } from "../../clusters/world.ts";
+import { waitingSince } from "../../jobs/history.ts";
 import { costOf } from "../../jobs/usage.ts";
 import type { AttemptOutcome, JobAttempt } from "../../protocol/dashboard.ts";
 import { isFinal } from "../../protocol/managed-jobs.ts";
@@ -13,7 +14,7 @@ export function attemptViews(world: World, job: JobRecord): JobAttempt[] {
     const before = job.tasks[index - 1];
     if (before && before.status !== "SUCCEEDED") return [];
     const past = (task.history ?? []).map((attempt) => pastView(world, task, attempt));
-    const present = presentView(world, task, before?.endedAt ?? job.submittedAt);
+    const present = presentView(world, task, waitingSince(job, task));
     return [...past, ...(present ? [present] : [])].map((view) => ({ task_id: index, ...view }));
   });
 }
@@ -34,8 +35,8 @@ function pastView(world: World, task: TaskRecord, attempt: PastAttempt): View {
 }
 
 /** The attempt under way, or the wait in which the task ended. */
-function presentView(world: World, task: TaskRecord, readyAt: number): View | undefined {
-  const { attempt, previous, history = [] } = task;
+function presentView(world: World, task: TaskRecord, since: number): View | undefined {
+  const { attempt, previous } = task;
   // Its last run was the task's end.
   if (!attempt && previous && !previous.cause) return undefined;
   const sent = attempt?.sent;
@@ -43,7 +44,7 @@ function presentView(world: World, task: TaskRecord, readyAt: number): View | un
   return {
     number: task.counts.recoveries + 1,
     outcome: isFinal(task.status) ? endingOf(task) : unfinished,
-    waiting_since: (history.at(-1)?.endedAt ?? readyAt) / 1000,
+    waiting_since: since / 1000,
     start_at: sent ? sent.at / 1000 : null,
     end_at: task.endedAt === null ? null : task.endedAt / 1000,
     ...placeOf(world, attempt?.machines),

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { addToHistory } from "../../../src/jobs/history.ts";
+import { retriedJob } from "../../../src/jobs/submission.ts";
 import { attemptViews } from "../../../src/server/views/job-attempts.ts";
 
 const world = { clock: { now: () => 3_600_000 }, providers: { displayName: () => "AWS" } };
@@ -73,4 +74,12 @@ test("a job that restarts for ever keeps its latest 50 attempts, under their own
   expect([views.length, views[0].number, views[0].waiting_since, views.at(-1).number]).toEqual([
     51, 21, 400, 71,
   ]);
+});
+
+test("a retry has none of the first job's attempts, and has waited only since it was submitted", () => {
+  const old = { id: 1, submittedAt: 0, tasks: [newTask()] };
+  runAndLose(old, NO_ROOM);
+  old.tasks.unshift({ ...newTask(), status: "SUCCEEDED", endedAt: 5000, previous: { cause: null } });
+  const retry = retriedJob(old, { tasks: [{ task: {} }, { task: {} }] }, 2, old.user, 900_000);
+  expect(attemptViews(world, retry)).toMatchObject([{ task_id: 1, number: 1, waiting_since: 900 }]);
 });
