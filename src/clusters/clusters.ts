@@ -36,17 +36,16 @@ export class Clusters {
     this.#world = world;
   }
 
-  /** Takes up whatever the last server left. Resolves once clusters that may have stopped themselves are looked at. */
-  async resume(): Promise<void> {
+  /** Takes up whatever the last server left. `refreshed` resolves once clusters that may have stopped are looked at. */
+  async resume(): Promise<{ refreshed: Promise<void> }> {
     const { store } = this.#world;
     for (const request of await store.unfinishedRequests()) this.#loop(request.clusterName);
     const clusters = await store.clusters();
     for (const cluster of clusters) if (cluster.owed) this.#loop(cluster.name);
-    await this.refresh(
-      clusters
-        .filter((cluster) => cluster.autostop && cluster.status !== "STOPPED" && !isManaged(cluster))
-        .map(({ name }) => name),
+    const mayHaveStopped = clusters.filter(
+      (cluster) => cluster.autostop && cluster.status !== "STOPPED" && !isManaged(cluster),
     );
+    return { refreshed: this.refresh(mayHaveStopped.map(({ name }) => name)) };
   }
 
   async patrol(signal: AbortSignal): Promise<void> {

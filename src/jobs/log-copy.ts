@@ -36,6 +36,18 @@ export async function copyLog(turn: JobTurn, { start, data }: JobNews["log"]): P
   turn.world.jobChanged(turn.job.id, "log");
 }
 
+/** Gives where the next attempt's output begins. On a full disk the line is left out, and the job goes on. */
+export async function markSeam({ world, job, index, task }: JobTurn, text: string): Promise<number> {
+  // The output before it may end in mid-line.
+  const seam = Buffer.from(`\n(aloft) ${text}\n`);
+  try {
+    await world.files.writeLog(job.id, index, task.used.logBytes, seam);
+    return task.used.logBytes + seam.length;
+  } catch {
+    return world.files.logSize(job.id, index);
+  }
+}
+
 export function isLogCopied(turn: JobTurn, { size }: JobNews["log"]): boolean {
   return (logOffset(turn) ?? size) >= size;
 }

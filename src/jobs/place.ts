@@ -10,6 +10,7 @@ import type { RequestRecord } from "../state/records.ts";
 import { type Cleanup, launchOn, machinesOf, newBerth } from "./berths.ts";
 import { closeAttempt, dropStandby, endTask } from "./endings.ts";
 import { type JobTurn, present } from "./job-turn.ts";
+import { markSeam } from "./log-copy.ts";
 import { newRequestId } from "./names.ts";
 import { intervalMs, isSpotRuledOut } from "./pace.ts";
 import type { Ticket } from "./scheduler.ts";
@@ -168,16 +169,14 @@ function begin(turn: JobTurn, berth: Berth): Promise<void> {
 }
 
 async function noteSent(turn: JobTurn, attempt: Attempt): Promise<void> {
-  const { job, index, task: before, world } = turn;
+  const { job, task: before, world } = turn;
   const offer = attempt.machines?.offer;
   const where = offer ? ` on ${placeLabel(world.providers, offer)}${offer.spot ? ", on spot" : ""}` : "";
   const number = before.counts.recoveries + 1;
   const cause = before.previous?.cause;
-  // The output before it may end in mid-line.
-  const seam = Buffer.from(
-    cause ? `\n(aloft) Attempt ${number} begins${where}. Before that: ${cause.message}\n` : "",
-  );
-  if (seam.length > 0) await world.files.writeLog(job.id, index, before.used.logBytes, seam);
+  const logStart = cause
+    ? await markSeam(turn, `Attempt ${number} begins${where}. Before that: ${cause.message}`)
+    : before.used.logBytes;
 
   turn.commons.scheduler.leave(job.id, { got: offer?.hourlyCost ? "rented" : "owned" });
   const now = turn.now();
@@ -185,7 +184,6 @@ async function noteSent(turn: JobTurn, attempt: Attempt): Promise<void> {
   const message = `${subject} is running${where}${number > 1 ? ` (attempt ${number})` : ""}.`;
   await turn.change(
     (task) => {
-      const logStart = task.used.logBytes + seam.length;
       const blanks = { gapAt: null, workingSince: null, unreachable: null, leaving: null };
       task.attempt = { ...attempt, sent: { at: now, seenAt: now, logStart, ...blanks } };
       if (task.pace) noteLaunch(task.pace, attempt, null, now);

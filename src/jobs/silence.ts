@@ -1,4 +1,5 @@
 // A head that does not answer is no evidence: it may be overloaded, or the trouble may be on this side.
+import { waitLeft } from "../base/clock.ts";
 import { duration } from "../base/times.ts";
 import { assertProviderAnswers } from "../clusters/managed.ts";
 import { backoffMs } from "../clusters/retry.ts";
@@ -77,8 +78,8 @@ async function isSeenOnline(turn: JobTurn, { fleet }: ClusterRecord, silence: Si
   } catch (error) {
     if (!(error instanceof AloftError)) throw error;
     // A dead SSH host has no provider to speak for it. Getting other machines is the proof then.
-    if (error.failure.class !== "unreachable" || turn.task.standby || turn.now() < silence.standbyAt)
-      return false;
+    const isTooSoon = waitLeft(silence.standbyAt, turn.now(), STANDBY_INTERVAL_MS) > 0;
+    if (error.failure.class !== "unreachable" || turn.task.standby || isTooSoon) return false;
   }
   silence.standbyAt = turn.now() + STANDBY_INTERVAL_MS;
   await turn.change((task) => {

@@ -85,21 +85,26 @@ export function failure(
 
 type SystemProblem = [message: string, next: string];
 
-const STATE_DISK_FULL: SystemProblem = [
-  "The disk that holds Aloft's state is full.",
-  "Free some space on it and try again. Nothing on record is lost, and jobs run on.",
-];
-
 /** By the error's code, or else by the call that failed. */
 const SYSTEM_PROBLEMS: Record<string, SystemProblem> = {
   ENOSPC: ["The disk is full.", "Free some space and try again."],
   EDQUOT: ["The disk quota is used up.", "Free some space and try again."],
-  SQLITE_FULL: STATE_DISK_FULL,
-  SQLITE_IOERR_SHMSIZE: STATE_DISK_FULL,
+  FULL_DATABASE: [
+    "The disk that holds Aloft's state is full.",
+    "Free some space on it and try again. Nothing on record is lost, and jobs run on.",
+  ],
+  LOCKED_DATABASE: [
+    "Another program has locked Aloft's database.",
+    "End it, or try again when it has finished.",
+  ],
+  UNWRITABLE_DATABASE: [
+    "Aloft's database cannot be read or written. Your machines run on.",
+    "Check its disk, your quota there and the file's permissions. Then run `aloft api stop`, and try again.",
+  ],
   DAMAGED_DATABASE: [
     "Aloft's database is damaged. Your machines run on, and are billed.",
-    "Run `aloft api stop`, and restore a backup. With none, move `state.db*` out of ALOFT_HOME (~/.aloft): " +
-      "`aloft sweep` then lists your machines, and can remove them.",
+    "Run `aloft api stop`, move `state.db*` out of ALOFT_HOME (~/.aloft), and put a backup in its place. " +
+      "With none, `aloft sweep` then lists your machines, and can remove them.",
   ],
   DAMAGED_FILE: ["One of Aloft's own files is damaged.", "Restore it from a backup, or else remove it."],
   EACCES: ["Access to a file was denied.", "Check its owner and permissions."],
@@ -107,6 +112,7 @@ const SYSTEM_PROBLEMS: Record<string, SystemProblem> = {
   EROFS: ["The file system is read-only.", "Use a folder that can be written to."],
   ENOTDIR: ["A file stands where a folder is needed.", "Check the path that is named, and ALOFT_HOME."],
   uv_cwd: ["The current folder no longer exists.", "Change to another with `cd`."],
+  EIO: ["A disk could not be read or written.", "Check the disk, or the file server, that holds the file."],
   EMFILE: ["Too many files are open.", "Raise the limit with `ulimit -n`."],
 };
 

@@ -201,10 +201,12 @@ export async function startParts(
     },
   });
   await aliases.reset(await store.clusters({ managed: false }));
-  const caughtUp = settlesWithin(clusters.resume().catch(bug), CATCH_UP_MS);
-  const forever = new AbortController().signal;
+  // A server that cannot read what the last one left must not start: it would seem well, and look after nothing.
+  const { refreshed } = await clusters.resume();
+  const caughtUp = settlesWithin(refreshed.catch(bug), CATCH_UP_MS);
   await serving.resume();
-  jobs.resume().catch(bug);
+  await jobs.resume();
+  const forever = new AbortController().signal;
   void jobs.keepTidy(forever);
   void clusters.patrol(forever);
   void volumes.patrol(forever);

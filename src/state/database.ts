@@ -96,8 +96,17 @@ export async function openDatabase(path: string, { installation }: Provenance = 
 
 const damaged = (path: string, how: string) => codedError("DAMAGED_DATABASE", `${path}: ${how}`);
 
+/** What is left unexplained counts as a bug, and enough of those in a row end a managed job. */
+const TROUBLES: [sqliteCode: RegExp, code: string][] = [
+  [/^SQLITE_(FULL|IOERR_SHMSIZE)/, "FULL_DATABASE"],
+  [/^SQLITE_(NOTADB|CORRUPT)/, "DAMAGED_DATABASE"],
+  [/^SQLITE_(BUSY|LOCKED|PROTOCOL)/, "LOCKED_DATABASE"],
+  [/^SQLITE_(IOERR|READONLY|CANTOPEN|PERM)/, "UNWRITABLE_DATABASE"],
+];
+
 function explained(error: unknown, path: string): unknown {
-  return /^SQLITE_(NOTADB|CORRUPT)/.test(errorCode(error) ?? "") ? damaged(path, errorMessage(error)) : error;
+  const [, code] = TROUBLES.find(([pattern]) => pattern.test(errorCode(error) ?? "")) ?? [];
+  return code ? codedError(code, `${path}: ${errorMessage(error)}`) : error;
 }
 
 /** Each statement that libsql prepares holds native memory that the garbage collector does not count. */

@@ -201,6 +201,7 @@ export async function assertNotNewer<Tables extends Facts>(
     "unsupported",
     `${name} was written by a newer version of Aloft, and has been left as it is.`,
     {
+      code: "newer_database",
       detail: `Its format is ${format}, and this version reads up to ${MIGRATIONS.length}.`,
       next: "Upgrade Aloft.",
     },

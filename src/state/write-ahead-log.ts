@@ -53,5 +53,7 @@ export function refusalForRoom(home: string): Failure | undefined {
   const freeBytes = (process.getuid?.() === 0 ? bfree : bavail) * bsize;
   // Some file systems give no figures.
   if (blocks === 0 || freeBytes >= LEAST_FREE_BYTES) return undefined;
-  return toFailure(codedError("SQLITE_FULL", `${home} has less than 1 MB free, so nothing new is launched`));
+  return toFailure(
+    codedError("FULL_DATABASE", `${home} has less than 1 MB free, so nothing new is launched`),
+  );
 }

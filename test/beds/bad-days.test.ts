@@ -34,6 +34,7 @@ test("on the server's full disk nothing is launched, all can be removed, and a j
   const own = disk("", 280);
   disk("local", 16);
   const [jobs, print, end] = [managed(user), gate(user, "print"), gate(user, "end")];
+  await user.ok(["api", "start", "--port", "0"]);
   await user.ok(["launch", "-y", "-c", "a"]);
   await jobs.submit("--num-jobs", "2", `${print.wait}; seq 5000; ${end.wait}; echo last`);
   for (const id of [1, 2]) await jobs.reaches(id, "RUNNING");

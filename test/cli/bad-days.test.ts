@@ -51,6 +51,11 @@ describe("a damaged database", () => {
     await user.ok(["api", "stop"]);
     expect((await user.run(["status"])).stderr).toMatch(ADVICE);
     setRecord(data);
+    // `status` reads no managed job's record, so only the server's start can tell of this one.
+    const columns = "spec_id, request_id, name, status, submitted_at, data";
+    sqlite.exec(`insert into jobs (${columns}) values ('', '', 'cut', 'RUNNING', 0, '{"id":')`);
+    expect((await user.run(["status"])).stderr).toMatch(ADVICE);
+    sqlite.exec("delete from jobs");
     sqlite.exec("pragma wal_checkpoint(truncate)");
 
     const healthy = fs.readFileSync(path);

@@ -75,6 +75,20 @@ describe("S12: silence is no evidence", () => {
   });
 });
 
+jobScenario(
+  "a job that recovers while the server's disk is full is looked after, and its log catches up",
+  async (stage) => {
+    const { sim, jobs } = stage;
+    const head = await running(stage, { run: "sleep 600; checkpoint 10", useSpot: true });
+    sim.jobDisk.isFull = true;
+    head.preempt();
+    await sim.sleep(5 * MINUTE);
+    expect(taskOf(stage)).toMatchObject({ status: "RUNNING", counts: { recoveries: 1 } });
+    sim.jobDisk.isFull = false;
+    expect((await jobs.ended(1)).status).toBe("SUCCEEDED");
+  },
+);
+
 jobScenario("S15: a machine that vanishes is noticed after one failed call", async (stage) => {
   const { sim, jobs } = stage;
   const head = await running(stage, { run: "sleep 600; checkpoint 10", useSpot: true });

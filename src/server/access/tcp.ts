@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createServer, type IncomingMessage, type Server, type ServerOptions } from "node:http";
 import type { AddressInfo } from "node:net";
 import { hostname } from "node:os";
-import { errorCode, errorMessage } from "../../base/errors.ts";
+import { errorCode, errorMessage, isDiskFull } from "../../base/errors.ts";
 import { isLoopbackHost } from "../../base/hosts.ts";
 import { hostAndPort } from "../../base/ports.ts";
 import type { ServerSettings } from "../../config/server-settings.ts";
@@ -60,16 +60,14 @@ export class TcpListeners {
     try {
       const bound = await this.#deploy(deployment);
       this.#deployedUrl = bound.url;
-      writeDeployment(this.#home, { wanted, bound });
+      this.#note({ wanted, bound });
       log(`Listening at ${bound.url}. \`aloft tokens create\`, on this machine, issues a token.`);
       for (const warning of bound.warnings) log(`Warning: ${warning}`);
     } catch (error) {
       if (process.argv.includes(MUST_LISTEN)) throw error;
       const cause = toFailure(error);
       if (!this.#retry) log(`${summarize(cause)} Only the private socket answers until that is mended.`);
-      if (cause.message !== deployment.failure?.message) {
-        writeDeployment(this.#home, { ...deployment, failure: cause });
-      }
+      if (cause.message !== deployment.failure?.message) this.#note({ ...deployment, failure: cause });
       this.#retry = setTimeout(() => void this.resume(), RETRY_MS);
     }
   }
@@ -90,6 +88,15 @@ export class TcpListeners {
   close(): void {
     clearTimeout(this.#retry);
     for (const server of this.#servers) server.close();
+  }
+
+  /** A server on a full disk must start all the same, or nobody could remove their machines. */
+  #note(deployment: Deployment): void {
+    try {
+      writeDeployment(this.#home, deployment);
+    } catch (error) {
+      if (!isDiskFull(error)) throw error;
+    }
   }
 
   async #deploy({ wanted, bound: before }: Deployment): Promise<NonNullable<Deployment["bound"]>> {

@@ -75,7 +75,7 @@ export async function submitJobs(
   body: JobLaunchBody,
   signal: AbortSignal,
 ): Promise<AcceptedJobs> {
-  const { world, jobs, jobFolders } = visit;
+  const { world, jobs, jobStore, jobFolders } = visit;
   const { user } = visit.caller;
   const known = await jobs.idsOfRequest(body.request_id, visit.caller.user);
   if (known.length > 0) return { job_ids: known, warnings: [] };
@@ -111,9 +111,9 @@ export async function submitJobs(
     const submission = { requestId: body.request_id, tasks: spec.tasks, command: spec.command, signal };
     const accepted = await withJobStorage(visit, submission, submit);
     return { ...accepted, warnings: [...warnings, ...accepted.warnings] };
-  } catch (error) {
-    await jobFolders.removeSnapshot(spec.id);
-    throw error;
+  } finally {
+    // An error may have come after the jobs were stored, and a repeated request stores none.
+    if (!(await jobStore.spec(spec.id))) await jobFolders.removeSnapshot(spec.id);
   }
 }
 

@@ -10,6 +10,8 @@ export const DATABASE_UNREACHABLE = "database_unreachable";
 /** A lost connection, a shutdown, a timeout of ours or a deadlock: the work is undone, and can be tried again. */
 const PASSING = /^(08|40|57P|25P03|55P03|53300)/;
 const DISK_FULL = "53100";
+/** No memory, a cancelled statement, a failing disk, damaged data or a read-only database. */
+const AILING = /^(53|57|58|XX|25006)/;
 const TOO_LONG_TO_INDEX = "54000";
 const INSUFFICIENT_PRIVILEGE = "42501";
 
@@ -114,6 +116,10 @@ export class Session {
     const database = `The database at ${this.#address.label}`;
     if (code === DISK_FULL)
       return failure("system", `${database} is full.`, { detail, next: "Give it room." });
+    if (AILING.test(code)) {
+      const next = "See PostgreSQL's own log. Your machines run on.";
+      return failure("system", `${database} could not carry out a statement.`, { detail, next });
+    }
     if (code === TOO_LONG_TO_INDEX) {
       return failure("invalid_request", "A name is too long for the database.", {
         detail,

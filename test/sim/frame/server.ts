@@ -119,7 +119,10 @@ export class SimServer {
   }
 
   start(): void {
-    this.clusters.resume().catch(this.world.observer.bug);
+    this.clusters
+      .resume()
+      .then(({ refreshed }) => refreshed)
+      .catch(this.world.observer.bug);
     void this.clusters.patrol(new AbortController().signal);
     if (this.#sim.hasBuckets) {
       void this.buckets.patrol(new AbortController().signal);

@@ -1,7 +1,10 @@
 // What is particular to a SQLite file.
 import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { sql } from "kysely";
+import Database from "libsql";
 import { expect, test } from "vitest";
+import { toFailure } from "../../../src/protocol/failure.ts";
 import { openDatabase } from "../../../src/state/database.ts";
 import { Store } from "../../../src/state/store.ts";
 import { scratch } from "../../support/scratch.ts";
@@ -27,4 +30,22 @@ test("a damaged database is named, and left as it is", async () => {
   const path = join(scratch({ "state.db": garbage }), "state.db");
   await expect(openDatabase(path)).rejects.toMatchObject({ code: "DAMAGED_DATABASE" });
   expect(readFileSync(path, "utf8")).toBe(garbage);
+});
+
+test("a database that is locked, read-only or full is no bug of Aloft's, for which a job would be ended", async () => {
+  const path = join(scratch(), "state.db");
+  const db = await openDatabase(path);
+  const pragma = (text) => sql.raw(`pragma ${text}`).execute(db);
+  const refusal = () => new Store(db).firstValue("key", "x".repeat(100_000)).catch(toFailure);
+  const naming = (words) => ({ class: "system", message: expect.stringContaining(words) });
+
+  await pragma("busy_timeout = 0");
+  const other = new Database(path);
+  other.exec("begin immediate");
+  expect(await refusal()).toMatchObject(naming("locked"));
+  other.exec("rollback");
+  await pragma("max_page_count = 1");
+  expect(await refusal()).toMatchObject(naming("is full"));
+  await pragma("query_only = on");
+  expect(await refusal()).toMatchObject(naming("cannot be read or written"));
 });
