@@ -98,7 +98,7 @@ export class Client {
   }
 
   previewLaunch(cluster: string, body: PreviewBody): Promise<LaunchPreview> {
-    return this.connection.postTask(`${clusterPath(cluster)}/preview`, "preview", body);
+    return this.connection.postTask(`${clusterPath(cluster)}/launch/preview`, "preview", body);
   }
 
   /** Hands a change to the server and returns at once. `follow` tells how it goes. */
@@ -142,7 +142,7 @@ export class Client {
 
   async cancel(cluster: string, which: CancelBody = {}): Promise<CancelResult> {
     const body = { request_id: await newRequestId(), ...which };
-    return this.connection.json({ method: "POST", path: `${clusterPath(cluster)}/cancel`, body });
+    return this.connection.json({ method: "POST", path: `${clusterPath(cluster)}/jobs/cancel`, body });
   }
 
   /** A job and the state of its log. A missing job is `not_found` with the code `job_not_found`. */

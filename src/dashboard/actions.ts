@@ -70,7 +70,10 @@ export function clusterJobActions(cluster: Cluster, job: Job): Action[] {
   const subject = `job ${job.job_id}${job.job_name ? ` (${job.job_name})` : ""} on ${cluster.name}`;
   async function run(): Promise<string> {
     const body = { request_id: newRequestId(), job_ids: [job.job_id] };
-    const { cancelled } = await ask<CancelResult>({ path: path`/clusters/${cluster.name}/cancel`, body });
+    const { cancelled } = await ask<CancelResult>({
+      path: path`/clusters/${cluster.name}/jobs/cancel`,
+      body,
+    });
     return `Job ${job.job_id} ${cancelled.length > 0 ? "is cancelled" : "had already ended"}.`;
   }
   const consequence =

@@ -19,7 +19,7 @@ export interface UserRemoved {
 
 export interface TokenInfo {
   id: string;
-  user: string;
+  user_name: string;
   /** A `session` is a dashboard's login. */
   kind: "api" | "session";
   label: string | null;
@@ -42,9 +42,9 @@ export interface Session {
 
 export interface AuditEntry {
   id: number;
-  at: number;
+  time: number;
   /** Null if the caller had no valid token. */
-  user: string | null;
+  user_name: string | null;
   user_id: string | null;
   token_id: string | null;
   /** The client's address, or `socket`. */

@@ -130,8 +130,7 @@ export interface Cluster {
   links: Record<string, string>;
   hourly_cost: number | null;
   head_ip: string | null;
-  /** Each opened port and its `host:port`. */
-  /** By port. Null while an open port has no address, as when its load balancer is starting. */
+  /** Each opened port's `host:port`. Null while it has no address, as when its load balancer is starting. */
   endpoints: Record<string, string | null>;
   node_info: NodeInfo[];
   failure_reason: string | null;

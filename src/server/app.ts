@@ -83,6 +83,8 @@ export function createApp(parts: Parts, shutDown: (reason: string) => void) {
     const unknown: Failure = {
       class: "not_found",
       message: `The server has no route ${c.req.method} ${c.req.path}.`,
+      code: "no_route",
+      next: "Its routes are in /api/openapi.json. If Aloft's own command asked for this, upgrade the server.",
     };
     return c.json({ error: unknown }, 404);
   });

@@ -29,8 +29,11 @@ export interface TokenRecord {
   expiresAt: number;
 }
 
-/** `at` is in Unix milliseconds here. */
-export type AuditRecord = Omit<AuditEntry, "id">;
+export interface AuditRecord extends Omit<AuditEntry, "id" | "time" | "user_name"> {
+  /** Unix milliseconds. */
+  at: number;
+  user: string | null;
+}
 
 export interface AuditFilter {
   user?: string;

@@ -298,9 +298,9 @@ test("names, patterns, --all and request ids reach only the caller's own things"
   // An admin's job on a user's cluster is the admin's.
   await server.ok(["exec", "c1", "--async", "sleep 600"]);
   await until(async () => (await first.get("/clusters/c1/jobs")).length === 2);
-  expect(await codeOf(first, "/clusters/c1/cancel", { job_ids: [2] })).toBe("forbidden");
-  expect(await codeOf(first, "/clusters/c1/cancel", { all: true, all_users: true })).toBe("forbidden");
-  expect((await first.post("/clusters/c1/cancel", { all: true })).cancelled).toEqual([1]);
+  expect(await codeOf(first, "/clusters/c1/jobs/cancel", { job_ids: [2] })).toBe("forbidden");
+  expect(await codeOf(first, "/clusters/c1/jobs/cancel", { all: true, all_users: true })).toBe("forbidden");
+  expect((await first.post("/clusters/c1/jobs/cancel", { all: true })).cancelled).toEqual([1]);
 
   const submission = request({ ...sleeping, num_jobs: 3, max_parallel: 1 });
   await first.post("/jobs", submission);
@@ -349,11 +349,11 @@ test("the server's own clusters and jobs are closed to a remote admin, who may s
   await server.run(["jobs", "launch", "-y", "--infra", "local", "exit 1"]);
   const statusOf = async (path, body) => (await call(adminToken, "POST", `/api${path}`, body)).status;
   const task = { command: "true", cwd: "/" };
-  expect(await statusOf("/clusters/here/preview", { task })).toBe(403);
+  expect(await statusOf("/clusters/here/launch/preview", { task })).toBe(403);
   for (const kind of ["launch", "exec"])
     expect(await statusOf(`/clusters/here/${kind}`, request({ task }))).toBe(403);
   expect(await statusOf("/clusters/here/start", request())).toBe(403);
   expect(await statusOf("/jobs/1/retry", request())).toBe(403);
-  expect(await statusOf("/clusters/here/cancel", { all: true })).toBe(200);
+  expect(await statusOf("/clusters/here/jobs/cancel", { all: true })).toBe(200);
   for (const kind of ["stop", "down"]) expect(await statusOf(`/clusters/here/${kind}`, request())).toBe(202);
 });

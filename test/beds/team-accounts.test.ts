@@ -16,7 +16,7 @@ test("removing a user names what they own and cuts their tunnel, and a namesake 
   const [response, tunnel] = await Promise.race([once(outgoing, "upgrade"), once(outgoing, "response")]);
   expect(response.statusCode).toBe(101);
   tunnel.on("error", () => {}).resume();
-  const opened = { user: "ana", path, status: 101, outcome: "ok" };
+  const opened = { user_name: "ana", path, status: 101, outcome: "ok" };
   await expect.poll(() => ok(adminToken, "GET", "/api/audit?limit=1")).toMatchObject([opened]);
 
   expect((await server.run(["users", "remove", "-y", "ana"])).stderr).toContain("ana still owns cluster c.");

@@ -58,7 +58,7 @@ test("a spent budget refuses every way to new machines, and nothing else, until 
   const task = { command: "true", cwd: "/" };
   const work = () => ({ request_id: randomUUID(), task });
   const ways = {
-    previewLaunch: ["/api/clusters/c/preview", { task }],
+    previewLaunch: ["/api/clusters/c/launch/preview", { task }],
     launchCluster: ["/api/clusters/c/launch", work()],
     startCluster: ["/api/clusters/c/start", { request_id: randomUUID() }],
     launchJobs: ["/api/jobs", work()],

@@ -16,7 +16,7 @@ test("metrics and the log tell what happened, and health tells when the database
   const viewer = await user("val", "viewer");
   await server.ok(["launch", "-y", "-d", "--infra", "local", "-c", "private-name", "true"]);
   await call(viewer.token, "GET", "/api/clusters");
-  await call(viewer.token, "GET", "/api/clusters/nothing/why?key=hush");
+  await call(viewer.token, "GET", "/api/clusters/nothing/jobs/1?file=hush");
   await call(viewer.token, "GET", "/api/hush");
   expect((await call(viewer.token, "GET", "/api/server-log")).status).toBe(403);
   expect((await call(undefined, "GET", "/api/metrics")).status).toBe(401);

@@ -94,7 +94,7 @@ test("users manage their own tokens and admins everyone's, and no token is kept 
 
   expect(await statusOf(ana.token, "/tokens", { expires_in_seconds: 91 * 86_400 })).toBe(403);
   const second = await laptop(ana.token).json(["tokens", "create", "--label", "ci"]);
-  expect(second).toMatchObject({ user: "ana", label: "ci", expires_at: first.expires_at });
+  expect(second).toMatchObject({ user_name: "ana", label: "ci", expires_at: first.expires_at });
   await ok(ana.token, "POST", `/api/tokens/${second.id}/revoke`);
   expect((await call(second.token, "GET", "/api/users")).status).toBe(401);
 
@@ -169,17 +169,26 @@ test("a stream ends with the right to it, and the audit log tells who did what",
   const expected = [
     { address: "socket", path: "/api/clusters/c/launch", outcome: "ok", token_id: null },
     { address: "127.0.0.1", operation: "updateUser", subject: expect.objectContaining({ role: "viewer" }) },
-    { user: "bob", token_id: bob.tokenId, path: "/api/clusters/c/down", status: 403, outcome: "forbidden" },
-    { user: null, path: "/api/users", outcome: "unauthenticated" },
+    {
+      user_name: "bob",
+      token_id: bob.tokenId,
+      path: "/api/clusters/c/down",
+      status: 403,
+      outcome: "forbidden",
+    },
+    { user_name: null, path: "/api/users", outcome: "unauthenticated" },
   ];
   for (const entry of expected) expect(entries).toContainEqual(expect.objectContaining(entry));
   expect(JSON.stringify(entries)).not.toMatch(/planted|aloft_|preview|listUsers/);
   expect((await server.ok(["audit", "--user", "bob"])).stdout).toMatch(
     /^TIME.*\n.* bob +127\.0\.0\.1 +\w+ +forbidden +clusters\/c\/down\n$/,
   );
-  expect(await ok(adminToken, "GET", `/api/audit?until=${entries.at(-1).at - 1}`)).toEqual([]);
+  expect(await ok(adminToken, "GET", `/api/audit?until=${entries.at(-1).time - 1}`)).toEqual([]);
   expect(await ok(adminToken, "GET", "/api/audit?limit=1")).toEqual([entries[0]]);
   expect((await call(adminToken, "GET", "/api/audit?since=soon")).status).toBe(400);
+  for (const path of ["/api/audit?usr=bob", "/api/users?name=bob"]) {
+    expect((await call(adminToken, "GET", path)).body.error.detail, path).toContain("Unrecognized key");
+  }
 });
 
 test("too much and too fast are refused, and one caller's excess shuts out no other", async () => {

@@ -42,7 +42,7 @@ test("a remote caller learns nothing of the server's files, and cannot use them"
       return taskOf({ ...SERVICE, service: { ...SERVICE.service, tls } }, server.userHome);
     },
   };
-  const previews = ["clusters/c/preview", "jobs/preview", "services/s/up/preview", "plan"];
+  const previews = ["clusters/c/launch/preview", "jobs/preview", "services/s/up/preview", "plan"];
   const readers = (way) => {
     if (way === "tls") return ["services/s/up"];
     const ofWorkdir = ["mount", "bucket", "list"].includes(way) ? [] : ["clusters/c/exec"];

@@ -20,8 +20,8 @@ export async function audit(ui: Ui, _: string[], { user, since, until, limit }: 
   ui.report(entries, () => {
     if (entries.length === 0) return ["Nothing like that is on record."];
     return table(entries, [
-      ["TIME", (entry) => timestamp(entry.at)],
-      ["USER", (entry) => entry.user],
+      ["TIME", (entry) => timestamp(entry.time)],
+      ["USER", (entry) => entry.user_name],
       ["FROM", (entry) => entry.address],
       ["OPERATION", (entry) => entry.operation ?? entry.method],
       ["OUTCOME", ({ outcome, count }) => (count > 1 ? `${outcome} (${count} times)` : outcome)],

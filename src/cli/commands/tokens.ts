@@ -17,7 +17,7 @@ export async function create(ui: Ui, _: string[], { user, expires, label }: Crea
   const issued = await connect().accounts.createToken({ user, label, expires_in_seconds: seconds });
   ui.report(issued, () => [issued.token]);
   ui.say(
-    `This is ${issued.user}'s token ${issued.id}, good until ${timestamp(issued.expires_at)}. It is not shown again.`,
+    `This is ${issued.user_name}'s token ${issued.id}, good until ${timestamp(issued.expires_at)}. It is not shown again.`,
   );
   return EXIT.success;
 }
@@ -28,7 +28,7 @@ export async function list(ui: Ui, _: string[], { user }: { user?: string }): Pr
     if (tokens.length === 0) return ["There are no tokens. `aloft tokens create` issues one."];
     return table(tokens, [
       ["ID", (token) => token.id],
-      ["USER", (token) => token.user],
+      ["USER", (token) => token.user_name],
       ["LABEL", (token) => (token.kind === "session" ? "(dashboard)" : token.label)],
       ["CREATED", (token) => timestamp(token.created_at)],
       ["BY", (token) => token.created_by],
@@ -46,7 +46,7 @@ export async function revoke(ui: Ui, [id = ""]: string[]): Promise<number> {
     });
   }
   const revoked = await connect().accounts.revokeToken(id);
-  ui.report(revoked, () => [`Revoked ${revoked.user}'s token ${revoked.id}.`]);
+  ui.report(revoked, () => [`Revoked ${revoked.user_name}'s token ${revoked.id}.`]);
   return EXIT.success;
 }
 

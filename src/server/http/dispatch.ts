@@ -6,7 +6,7 @@ import { isAtLeast } from "../../protocol/roles.ts";
 import { assertRoomOnDisk } from "../disk-room.ts";
 import { assertWithinBudget } from "../spend/budgets.ts";
 import { type Caller, forbidden, NOBODY, unauthenticated, type Visit } from "../visit.ts";
-import { checked } from "./input.ts";
+import { checked, NO_QUERY } from "./input.ts";
 import { bodyLimitOf, readJson } from "./request-body.ts";
 import { whenClientLeaves } from "./responses.ts";
 import type { Route } from "./route.ts";
@@ -29,6 +29,8 @@ export async function dispatch(route: Route, c: Context<ApiEnv>): Promise<Respon
   c.set("route", route);
   assertAccess(route, visit.caller);
   const signal = whenClientLeaves(outgoing);
+  // Probes and caches add parameters of their own to what is public.
+  const query = route.access === "public" ? undefined : checked(route.query ?? NO_QUERY, c.req.queries());
   const body = route.body && checked(route.body, await readJson(incoming, bodyLimitOf(route, visit)));
   c.set("body", body);
   if (route.spends) {
@@ -41,7 +43,7 @@ export async function dispatch(route: Route, c: Context<ApiEnv>): Promise<Respon
     visit,
     params: c.req.param(),
     body,
-    query: route.query && checked(route.query, c.req.queries()),
+    query,
     signal,
     incoming,
     outgoing,

@@ -135,9 +135,10 @@ export const REQUEST_BODIES: { [Kind in keyof RequestBodies]: z.ZodType<RequestB
   autostop: z.strictObject({ ...request, idle_minutes: z.int(), down: flag, wait_for: waitFor }),
 };
 
-export const previewBody: z.ZodType<PreviewBody> = z.strictObject({
-  task: taskSchema,
-  config: configSchema,
+const previewFields = { task: taskSchema, config: configSchema };
+export const previewBody: z.ZodType<Pick<PreviewBody, "task" | "config">> = z.strictObject(previewFields);
+export const launchPreviewBody: z.ZodType<PreviewBody> = z.strictObject({
+  ...previewFields,
   retry_until_up: flag,
   resize: flag,
 });
@@ -158,7 +159,16 @@ export const query = {
   text: last.optional(),
   flag: last.pipe(z.stringbool()).optional(),
   count: last.transform(Number).pipe(z.int().min(0)).optional(),
+  /** Unix seconds. */
+  time: last.pipe(z.string().min(1)).transform(Number).pipe(z.number("expected Unix seconds")).optional(),
 };
+export const NO_QUERY = z.strictObject({});
+
+/** A part of a path. `what` begins a sentence. */
+export function wholeNumber(what: string, text: string): number {
+  if (/^\d{1,15}$/.test(text)) return Number(text);
+  throw failure("invalid_request", `${what} is a whole number, and ${text} is not.`);
+}
 
 export function checked<T>(schema: z.ZodType<T>, input: unknown): T {
   const result = schema.safeParse(input);

@@ -1,12 +1,12 @@
 // What becomes of a request, sent to its reader as it happens.
 import type { ServerResponse } from "node:http";
-import { Notifier } from "../../base/async.ts";
 import type { Progress, RequestUpdate } from "../../protocol/api.ts";
 import { isRequestFinished } from "../../protocol/statuses.ts";
 import type { RequestRecord } from "../../state/records.ts";
 import type { Parts } from "../parts.ts";
 import { requestView } from "../views/clusters.ts";
-import { JSON_LINES, whenClientLeaves, writeLine } from "./responses.ts";
+import { changeWaiter } from "./change-waiter.ts";
+import { JSON_LINES, writeLine } from "./responses.ts";
 
 const PROGRESS_INTERVAL_MS = 80;
 
@@ -14,19 +14,16 @@ const PROGRESS_INTERVAL_MS = 80;
 export async function streamUpdates(
   { world, requestUpdates }: Parts,
   { id, clusterName, status }: RequestRecord,
-  { after, follow }: { after: number; follow: boolean },
+  { after, follow, signal }: { after: number; follow: boolean; signal: AbortSignal },
   outgoing: ServerResponse,
 ): Promise<void> {
   const { store } = world;
-  const signal = whenClientLeaves(outgoing);
   const send = (update: RequestUpdate) => writeLine(outgoing, update);
-  const changes = new Notifier();
-  let hasChanged = true;
+  const changes = changeWaiter(signal);
   let progressSentAt = 0;
   const onUpdate = (progress?: Progress) => {
     if (!progress) {
-      hasChanged = true;
-      changes.notify();
+      changes.note();
     } else if (performance.now() - progressSentAt > PROGRESS_INTERVAL_MS && !outgoing.writableNeedDrain) {
       progressSentAt = performance.now();
       send(progress);
@@ -49,8 +46,7 @@ export async function streamUpdates(
       });
     }
     while (!signal.aborted) {
-      if (!hasChanged) await changes.next({ signal });
-      hasChanged = false;
+      await changes.next();
       // Read before the events, so that none can come between the last of them and the end.
       const request = await store.request(id);
       for (const event of await store.requestEvents(id, after)) {

@@ -74,7 +74,7 @@ export const accountRoutes = [
     path: "/tokens",
     summary: "List your tokens or, as an admin, everyone's",
     access: "viewer",
-    query: z.object({ user: query.text }),
+    query: z.strictObject({ user: query.text }),
     reply: { json: "TokenInfo[]" },
     handle({ visit, query: { user } }) {
       const chosen = user === undefined ? undefined : managedAccount(visit, user);
@@ -176,7 +176,7 @@ function userInfo({ id, name, role, monthlyBudget, isOwner }: Account): UserInfo
 function tokenInfo({ accounts }: Visit, token: TokenRecord): TokenInfo {
   return {
     id: token.id,
-    user: accounts.byId(token.userId)?.name ?? token.userId,
+    user_name: accounts.byId(token.userId)?.name ?? token.userId,
     kind: token.kind === "api" ? "api" : "session",
     label: token.label,
     created_at: token.createdAt / 1000,

@@ -5,10 +5,8 @@ import { route } from "../http/route.ts";
 const DEFAULT_LIMIT = 50;
 const MAX_LIMIT = 10_000;
 
-/** Unix seconds, as whole milliseconds. */
-const time = query.text
-  .transform((text) => (text === undefined ? undefined : Math.round(Number(text) * 1000)))
-  .pipe(z.int("expected Unix seconds").optional());
+const toMs = (seconds: number | undefined) =>
+  seconds === undefined ? undefined : Math.round(seconds * 1000);
 
 export const auditRoutes = [
   route({
@@ -17,16 +15,21 @@ export const auditRoutes = [
     path: "/audit",
     summary: "List changes, tunnels and refusals, newest first",
     access: "admin",
-    query: z.object({
+    query: z.strictObject({
       user: query.text,
-      since: time,
-      until: time,
+      since: query.time,
+      until: query.time,
       limit: query.count.refine((count = 0) => count <= MAX_LIMIT, `expected at most ${MAX_LIMIT}`),
     }),
     reply: { json: "AuditEntry[]" },
-    async handle({ visit, query: { limit = DEFAULT_LIMIT, ...filter } }) {
-      const records = await visit.audit.find({ ...filter, limit });
-      return records.map((record) => ({ ...record, at: record.at / 1000 }));
+    async handle({ visit, query: { user, since, until, limit = DEFAULT_LIMIT } }) {
+      const records = await visit.audit.find({ user, since: toMs(since), until: toMs(until), limit });
+      return records.map(({ id, at, user: name, ...rest }) => ({
+        id,
+        time: at / 1000,
+        user_name: name,
+        ...rest,
+      }));
     },
   }),
 ];

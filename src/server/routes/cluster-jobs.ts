@@ -3,18 +3,21 @@
 import { once } from "node:events";
 import * as z from "zod";
 import type { CancelBody } from "../../protocol/api.ts";
-import { failure } from "../../protocol/failure.ts";
 import { assertOwns, isOwn } from "../../state/owners.ts";
 import { assertAdmin, assertOwnsCluster } from "../access/ownership.ts";
 import { askHead, type HeadCall, withNodes } from "../head-access.ts";
-import { cancelBody, query } from "../http/input.ts";
+import { cancelBody, query, wholeNumber } from "../http/input.ts";
 import { route } from "../http/route.ts";
 
 const whichLog = { file: query.text, rank: query.count };
-const queueQuery = z.object({ skip_finished: query.flag });
-const jobQuery = z.object({ ...whichLog, tail: query.count });
-const logQuery = z.object({ ...whichLog, offset: query.count, follow: query.flag });
-const hookQuery = z.object({ event: query.text.pipe(z.enum(["stop", "preemption", "down"]).optional()) });
+const queueQuery = z.strictObject({ skip_finished: query.flag });
+const jobQuery = z.strictObject({ ...whichLog, tail: query.count });
+const logQuery = z.strictObject({ ...whichLog, offset: query.count, follow: query.flag });
+const hookQuery = z.strictObject({
+  event: query.text.pipe(z.enum(["stop", "preemption", "down"]).optional()),
+});
+
+const jobId = (text: string) => wholeNumber("A job's id", text);
 
 function cancelJobs({ visit, params, body, signal }: HeadCall & { body: CancelBody }) {
   const { caller, pool, world } = visit;
@@ -39,7 +42,7 @@ function cancelJobs({ visit, params, body, signal }: HeadCall & { body: CancelBo
   });
 }
 
-export const jobRoutes = [
+export const clusterJobRoutes = [
   route({
     id: "listClusterJobs",
     method: "GET",
@@ -76,7 +79,7 @@ export const jobRoutes = [
   route({
     id: "cancelClusterJobs",
     method: "POST",
-    path: "/clusters/:name/cancel",
+    path: "/clusters/:name/jobs/cancel",
     summary: "Cancel jobs on a cluster",
     access: "user",
     body: cancelBody,
@@ -112,8 +115,3 @@ export const jobRoutes = [
     },
   }),
 ];
-
-function jobId(text: string): number {
-  if (/^\d{1,15}$/.test(text)) return Number(text);
-  throw failure("invalid_request", `A job's id is a whole number, and ${text} is not.`);
-}

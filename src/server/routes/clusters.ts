@@ -7,7 +7,7 @@ import { mayChange } from "../../state/owners.ts";
 import { checkClusterName } from "../../task/names.ts";
 import { assertMayEnter } from "../access/confine.ts";
 import { assertNameIsNotReserved, assertOwnsCluster, isListed, listedOwner } from "../access/ownership.ts";
-import { previewBody, query, REQUEST_BODIES } from "../http/input.ts";
+import { launchPreviewBody, query, REQUEST_BODIES } from "../http/input.ts";
 import { route } from "../http/route.ts";
 import type { Parts } from "../parts.ts";
 import { ORDERS } from "../submissions/orders.ts";
@@ -20,7 +20,7 @@ import { serviceStatus } from "../views/services.ts";
 import type { Visit } from "../visit.ts";
 import { orphanWarnings } from "./sweep.ts";
 
-const statusQuery = z.object({
+const statusQuery = z.strictObject({
   names: query.list,
   all_users: query.flag,
   refresh: query.flag,
@@ -62,12 +62,12 @@ export const clusterRoutes = [
   route({
     id: "previewLaunch",
     method: "POST",
-    path: "/clusters/:name/preview",
+    path: "/clusters/:name/launch/preview",
     summary: "Say what a launch would do",
     access: "user",
     isQuiet: true,
     spends: "cluster",
-    body: previewBody,
+    body: launchPreviewBody,
     reply: { json: "LaunchPreview" },
     async handle({ visit, params, body }) {
       await assertMayAsk(visit, "launch", params.name);

@@ -1,7 +1,7 @@
 import type { Route } from "../http/route.ts";
 import { accountRoutes } from "./accounts.ts";
 import { auditRoutes } from "./audit.ts";
-import { jobRoutes } from "./cluster-jobs.ts";
+import { clusterJobRoutes } from "./cluster-jobs.ts";
 import { clusterRoutes } from "./clusters.ts";
 import { dashboardRoutes } from "./dashboard.ts";
 import { infraRoutes } from "./infra.ts";
@@ -29,7 +29,7 @@ export const ROUTES: Route[] = [
   ...operationRoutes,
   ...planningRoutes,
   ...clusterRoutes,
-  ...jobRoutes,
+  ...clusterJobRoutes,
   ...networkRoutes,
   ...tunnelRoutes,
   ...sshHostRoutes,

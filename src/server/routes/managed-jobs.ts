@@ -1,6 +1,5 @@
-import { once } from "node:events";
+import { addAbortListener, once } from "node:events";
 import * as z from "zod";
-import { Notifier } from "../../base/async.ts";
 import { readGrowingFile, tailOffset } from "../../base/growing-file.ts";
 import { failure } from "../../protocol/failure.ts";
 import {
@@ -14,7 +13,8 @@ import { statusOf } from "../../state/job-store.ts";
 import { assertOwns, ownerOf } from "../../state/owners.ts";
 import { assertMayRetry } from "../access/confine.ts";
 import { assertAdmin, listedOwner } from "../access/ownership.ts";
-import { checked, previewBody, query, requestId, workFields } from "../http/input.ts";
+import { changeWaiter } from "../http/change-waiter.ts";
+import { checked, previewBody, query, requestId, wholeNumber, workFields } from "../http/input.ts";
 import { streamProgress } from "../http/request-streams.ts";
 import { route } from "../http/route.ts";
 import { withJobStorage } from "../submissions/job-buckets.ts";
@@ -26,12 +26,6 @@ import { explainJob, queueRows, taskViews } from "../views/managed-jobs.ts";
 import type { Visit } from "../visit.ts";
 
 const LONG_POLL_MS = 20_000;
-const wholeNumber = z
-  .string()
-  .regex(/^\d{1,15}$/, "expected a whole number")
-  .transform(Number)
-  .pipe(z.int().min(0));
-const time = query.text.pipe(z.coerce.number<string>().optional());
 
 const launchBody: z.ZodType<JobLaunchBody> = z.strictObject({
   ...workFields,
@@ -53,12 +47,20 @@ const cancelBody: z.ZodType<JobCancelBody> = z
     "expected exactly one of job_ids, name and all",
   );
 const retryBody = z.strictObject({ request_id: requestId });
-const queueQuery = z.object({
+const queueQuery = z.strictObject({
   statuses: z.array(z.enum(MANAGED_JOB_STATUSES)).optional(),
-  ids: z.array(wholeNumber).optional(),
+  ids: z
+    .array(
+      z
+        .string()
+        .regex(/^\d{1,15}$/, "expected a whole number")
+        .transform(Number)
+        .pipe(z.int().min(0)),
+    )
+    .optional(),
   skip_finished: query.flag,
-  submitted_after: time,
-  submitted_before: time,
+  submitted_after: query.time,
+  submitted_before: query.time,
   infra: query.text,
   name: query.text,
   search: query.text,
@@ -68,19 +70,19 @@ const queueQuery = z.object({
   limit: query.count,
   verbose: query.flag,
 });
-const whyQuery = z.object({ after: query.count, wait: query.flag });
-const taskQuery = z.object({ tail: query.count });
-const logQuery = z.object({ offset: query.count, follow: query.flag });
+const whyQuery = z.strictObject({ after: query.count, wait: query.flag });
+const taskQuery = z.strictObject({ tail: query.count });
+const logQuery = z.strictObject({ offset: query.count, follow: query.flag });
 
 function jobOf({ jobs, caller }: Visit, id: string) {
   return jobs.find(
-    id === "latest" ? { owner: listedOwner(caller, false) } : { ids: [checked(wholeNumber, id)] },
+    id === "latest" ? { owner: listedOwner(caller, false) } : { ids: [wholeNumber("A job's id", id)] },
   );
 }
 
 async function taskOf(visit: Visit, params: { id: string; task: string }) {
   const stored = await jobOf(visit, params.id);
-  const index = checked(wholeNumber, params.task);
+  const index = wholeNumber("A task's index", params.task);
   const task = (await taskViews(visit, stored))[index];
   if (!task)
     throw failure("not_found", `Job ${stored.job.id} has no task ${index}.`, { code: "job_not_found" });
@@ -96,20 +98,11 @@ async function taskOf(visit: Visit, params: { id: string; task: string }) {
   return task;
 }
 
-/** What it gives resolves once the job has changed since it last did. */
 function following({ jobUpdates }: Visit, id: number, signal: AbortSignal) {
-  const changes = new Notifier();
-  let hasChanged = true;
-  const onChange = () => {
-    hasChanged = true;
-    changes.notify();
-  };
-  jobUpdates.on(String(id), onChange);
-  signal.addEventListener("abort", () => jobUpdates.off(String(id), onChange));
-  return async () => {
-    if (!hasChanged) await changes.next({ signal, timeoutMs: LONG_POLL_MS });
-    hasChanged = false;
-  };
+  const { note, next } = changeWaiter(signal, LONG_POLL_MS);
+  jobUpdates.on(String(id), note);
+  addAbortListener(signal, () => jobUpdates.off(String(id), note));
+  return next;
 }
 
 export const managedJobRoutes = [
@@ -283,7 +276,7 @@ export const managedJobRoutes = [
     access: "viewer",
     reply: { json: "JobAttempt[]" },
     async handle({ visit, params }) {
-      const { job } = await visit.jobs.find({ ids: [checked(wholeNumber, params.id)] });
+      const { job } = await jobOf(visit, params.id);
       return attemptViews(visit.world, job);
     },
   }),

@@ -8,7 +8,7 @@ import { healthCheck } from "../monitoring/health.ts";
 import { renderMetrics } from "../monitoring/metrics.ts";
 import { METRICS_CONTENT_TYPE } from "../monitoring/prometheus.ts";
 
-const logQuery = z.object({
+const logQuery = z.strictObject({
   tail: query.count,
   cursor: query.text.refine((text) => !text || /^\w*:\d{1,15}$/.test(text), "expected a page's cursor"),
 });

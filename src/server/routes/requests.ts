@@ -9,14 +9,14 @@ import { route } from "../http/route.ts";
 import type { Parts } from "../parts.ts";
 import { requestView } from "../views/clusters.ts";
 
-const listQuery = z.object({
+const listQuery = z.strictObject({
   ids: query.list,
   cluster: query.text,
   all: query.flag,
   all_users: query.flag,
   limit: query.count,
 });
-const eventsQuery = z.object({ after: query.count, follow: query.flag });
+const eventsQuery = z.strictObject({ after: query.count, follow: query.flag });
 
 async function find({ world: { store } }: Parts, idOrPrefix: string): Promise<RequestRecord> {
   const exact = await store.request(idOrPrefix);
@@ -77,8 +77,8 @@ export const requestRoutes = [
     access: "viewer",
     query: eventsQuery,
     reply: { lines: "RequestUpdate" },
-    async handle({ visit, params, query: { after = 0, follow = true }, outgoing }) {
-      await streamUpdates(visit, await find(visit, params.id), { after, follow }, outgoing);
+    async handle({ visit, params, query: { after = 0, follow = true }, signal, outgoing }) {
+      await streamUpdates(visit, await find(visit, params.id), { after, follow, signal }, outgoing);
     },
   }),
 ];

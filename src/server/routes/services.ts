@@ -6,7 +6,7 @@ import { ifExists } from "../../base/errors.ts";
 import { type ServiceDownBody, type ServiceUpdateBody, UPDATE_MODES } from "../../protocol/services.ts";
 import { noSuchService } from "../../serve/serving.ts";
 import { assertMayUpdate } from "../access/confine.ts";
-import { checked, previewBody, query, workFields } from "../http/input.ts";
+import { previewBody, query, wholeNumber, workFields } from "../http/input.ts";
 import { route } from "../http/route.ts";
 import type { Parts } from "../parts.ts";
 import { type Intent, previewService, submitService } from "../submissions/services.ts";
@@ -23,8 +23,7 @@ const downBody: z.ZodType<ServiceDownBody> = z.strictObject({
   purge: z.boolean().optional(),
   async: z.boolean().optional(),
 });
-const listQuery = z.object({ names: query.list, all_users: query.flag });
-const replicaId = z.coerce.number().int().min(1);
+const listQuery = z.strictObject({ names: query.list, all_users: query.flag });
 
 const SUMMARIES = { up: "Bring a service up", update: "Give a service a new version" };
 
@@ -71,7 +70,7 @@ export const serviceRoutes = [
     reply: "bytes",
     handle({ visit, params, outgoing }) {
       sendLog(
-        visit.serviceFolders.logPath(idOf(visit, params.name), checked(replicaId, params.id)),
+        visit.serviceFolders.logPath(idOf(visit, params.name), wholeNumber("A replica's id", params.id)),
         outgoing,
       );
     },

@@ -14,7 +14,7 @@ import { acceleratorsOf, dollars } from "../views/clusters.ts";
 
 const DEFAULT_DAYS = 30;
 const MAX_DAYS = 366;
-const costQuery = z.object({ days: query.count, all_users: query.flag });
+const costQuery = z.strictObject({ days: query.count, all_users: query.flag });
 
 export const spendRoutes = [
   route({
@@ -23,7 +23,7 @@ export const spendRoutes = [
     path: "/spend",
     summary: "Estimate what was spent on each day, and by each user against their budget",
     access: "viewer",
-    query: z.object({ days: query.count.pipe(z.int().min(1).max(MAX_DAYS).optional()) }),
+    query: z.strictObject({ days: query.count.pipe(z.int().min(1).max(MAX_DAYS).optional()) }),
     reply: { json: "SpendReport" },
     async handle({ visit, query: { days = DEFAULT_DAYS } }) {
       const now = visit.world.clock.now();

@@ -12,7 +12,7 @@ export const sshHostRoutes = [
     summary:
       "List the caller's clusters that take logins, and those of `names` that the caller may log in to",
     access: "viewer",
-    query: z.object({ names: query.list }),
+    query: z.strictObject({ names: query.list }),
     reply: { json: "SshHosts" },
     async handle({ visit: { world, aliases, caller }, query: { names } }) {
       const isOwn = ({ user }: ClusterRecord) => user.id === caller.user.id;

@@ -10,6 +10,7 @@ import type { AgentClient } from "../../transport/agent-client.ts";
 import { assertMayEnter } from "../access/confine.ts";
 import { assertOwnsCluster } from "../access/ownership.ts";
 import { withNodes } from "../head-access.ts";
+import { wholeNumber } from "../http/input.ts";
 import { type Call, route } from "../http/route.ts";
 import { acceptTunnel, assertUpgrade } from "../http/tunnels.ts";
 
@@ -42,7 +43,7 @@ function withAgent(call: NodeCall, work: (agent: AgentClient) => Promise<void>):
     assertOwnsCluster(visit.caller, cluster);
     assertMayEnter(visit, cluster);
     assertUpgrade(incoming);
-    return visit.pool.use(cluster, nodeNumber(params.node), reach, work);
+    return visit.pool.use(cluster, wholeNumber("A node's number", params.node), reach, work);
   });
 }
 
@@ -79,11 +80,6 @@ function untilConnected(stream: Duplex): Promise<void> {
     });
     finished(stream).catch(reject);
   });
-}
-
-function nodeNumber(text: string): number {
-  if (/^\d{1,6}$/.test(text)) return Number(text);
-  throw failure("invalid_request", `A node's number is a whole number, and ${text} is not.`);
 }
 
 function portNumber(text: string): number {

@@ -12,7 +12,7 @@ import { route } from "../http/route.ts";
 import type { Parts } from "../parts.ts";
 import { select } from "../views/selection.ts";
 
-const listQuery = z.object({ names: query.list, all_users: query.flag });
+const listQuery = z.strictObject({ names: query.list, all_users: query.flag });
 const deleteBody: z.ZodType<StorageDeleteBody> = z.strictObject({
   url: z.string(),
   purge: flag,

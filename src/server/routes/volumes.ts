@@ -16,7 +16,7 @@ import type { Visit } from "../visit.ts";
 
 /** How long a command waits to learn of autodowns, which free volumes. */
 const CATCH_UP_MS = 5000;
-const listQuery = z.object({ names: query.list, all_users: query.flag, refresh: query.flag });
+const listQuery = z.strictObject({ names: query.list, all_users: query.flag, refresh: query.flag });
 const applyBody: z.ZodType<VolumeApplyBody> = z.strictObject({
   source,
   overrides: z
