@@ -1,6 +1,7 @@
 import { setTimeout } from "node:timers/promises";
 import type { JobLog, LogQuery } from "../protocol/api.ts";
 import { type Failure, isFailure } from "../protocol/failure.ts";
+import { isReadToEnd, type LogExtent } from "../protocol/logs.ts";
 import type { Connection } from "./connection.ts";
 import { RESUME_PAUSE_MS } from "./follow-request.ts";
 import { isDropped } from "./link.ts";
@@ -19,7 +20,7 @@ const RECONNECT_WINDOW_MS = 30_000;
 const RECONNECT_PAUSE_MS = 1000;
 
 /** `settle` turns a path that means "the latest" into one that stays with the same job. */
-export async function* followLog<Log extends Pick<JobLog, "start" | "size" | "complete"> & { job: unknown }>(
+export async function* followLog<Log extends LogExtent & { job: unknown }>(
   connection: Connection,
   firstPath: string,
   { follow = true, tail, file, rank, signal = connection.signal, onStart, onInterrupted }: LogOptions<Log>,
@@ -35,8 +36,7 @@ export async function* followLog<Log extends Pick<JobLog, "start" | "size" | "co
   let offset = log.start;
   let failingSince: number | undefined;
 
-  // The end of a stream proves nothing, as any hop may have closed it. Only the log's size does.
-  const isAllRead = () => (follow ? log.complete && offset >= log.size : offset >= sizeAtStart);
+  const isAllRead = () => (follow ? isReadToEnd(log, offset) : offset >= sizeAtStart);
 
   /** A stream that is dropped, or silent for too long, has only ended early. */
   async function* readOn(): AsyncGenerator<Buffer> {

@@ -1,4 +1,5 @@
 // Sums up the catalog's rows. Pure.
+import { groupBy } from "../base/group-by.ts";
 import type { GpuRow } from "../protocol/planning.ts";
 
 /** Prices are for an hour of one device, since machines hold different numbers of them. */
@@ -38,10 +39,7 @@ export function cheapest(rows: GpuRow[], market: "price" | "spot_price"): Cheape
 
 /** Those that most clouds and regions offer come first. */
 export function modelsOf(rows: GpuRow[]): Model[] {
-  const byName = new Map<string, GpuRow[]>();
-  for (const row of rows) {
-    if (!byName.get(row.accelerator_name)?.push(row)) byName.set(row.accelerator_name, [row]);
-  }
+  const byName = groupBy(rows, (row) => row.accelerator_name);
   const models = [...byName].map(([name, offers]) => ({
     name,
     memory: offers.find((row) => row.device_memory)?.device_memory ?? null,

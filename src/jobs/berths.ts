@@ -17,7 +17,6 @@ export function newBerth(turn: JobTurn, market: Market | null): Berth {
   const { clock } = turn.world;
   return {
     cluster: newClusterName(clock, turn.task.name, turn.job.id),
-    isBorrowed: false,
     requestId: newRequestId(clock, turn.job.id),
     market,
     askedAt: turn.now(),
@@ -45,7 +44,6 @@ export async function machinesOf(turn: JobTurn, berth: Berth): Promise<Berth["ma
 }
 
 export function giveBack(turn: JobTurn, job: JobRecord, berth: Berth, terms: Partial<Leftover> = {}): void {
-  if (berth.isBorrowed) return;
   const requestId = newRequestId(turn.world.clock, job.id);
   const usual = { keepUntil: null, holdsUp: true };
   job.leftovers.push({ cluster: berth.cluster, requestId, ...usual, ...terms });

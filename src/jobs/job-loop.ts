@@ -1,4 +1,5 @@
 // Drives one job from its record to its end. Each step reads the record, so it can begin anywhere after a crash.
+import { DAY_MS } from "../base/times.ts";
 import { backoffMs } from "../clusters/retry.ts";
 import { toFailure } from "../protocol/failure.ts";
 import type { Shutdown } from "../state/records.ts";
@@ -69,7 +70,7 @@ async function windUp(turn: JobTurn, { isInTheWay, nextDueAt }: Cleanup): Promis
   }
   const at = turn.now();
   const days = work.config.jobs?.retention_days ?? DEFAULT_RETENTION_DAYS;
-  await turn.change(() => {}, { done: { at, expiresAt: Math.round(at + days * 86_400_000) } });
+  await turn.change(() => {}, { done: { at, expiresAt: Math.round(at + days * DAY_MS) } });
   if (await world.jobStore.dropSpecIfUnused(job.specId)) {
     await world.files.removeSnapshot(job.specId).catch(world.observer.bug);
   }

@@ -48,7 +48,6 @@ export function newJob(
       return {
         name: taskName,
         taskId: taskIdOf(now, tasks.length > 1 ? [name, taskName] : [name], id, index),
-        isPrimary: true,
         requested: describeRequest(task),
         commit: snapshot?.commit ?? null,
         ...freshStart(task, now),

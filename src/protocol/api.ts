@@ -1,6 +1,7 @@
 // The bodies of the server's HTTP API. Their keys are public, and so are those printed by `-o json`.
 // Times are Unix seconds. A refused call answers `{ "error": Failure }`.
 import type { Failure } from "./failure.ts";
+import type { LogExtent } from "./logs.ts";
 import type { Role } from "./roles.ts";
 import type { ClusterStatus, JobStatus, RequestStatus } from "./statuses.ts";
 import type { ConfigSubmission, TaskSubmission, WaitFor } from "./submission.ts";
@@ -303,13 +304,8 @@ export interface LogQuery {
   tail?: number;
 }
 
-export interface JobLog {
+export interface JobLog extends LogExtent {
   job: Job;
-  /** The byte at which `tail` begins. */
-  start: number;
-  size: number;
-  /** Whether the log has stopped growing. */
-  complete: boolean;
   /** Each node's own files, such as `tasks/0-head.log`. */
   files: string[];
 }

@@ -1,6 +1,7 @@
 // The API's bodies about managed jobs. As in api.ts, their keys are public and times are Unix seconds.
 import type { CancelResult, ExecBody, PlanRow, TimelineEvent } from "./api.ts";
 import type { Failure } from "./failure.ts";
+import type { LogExtent } from "./logs.ts";
 
 const UNFINISHED = ["PENDING", "STARTING", "RUNNING", "RECOVERING", "CANCELLING"] as const;
 const FINAL = [
@@ -195,12 +196,8 @@ export interface JobExplanation {
   events: TimelineEvent[];
 }
 
-export interface ManagedTaskLog {
+export interface ManagedTaskLog extends LogExtent {
   job: ManagedTask;
-  /** The byte at which `tail` begins. */
-  start: number;
-  size: number;
-  complete: boolean;
 }
 
 export interface JobCancelResult extends CancelResult {

@@ -2,7 +2,8 @@ import { settlesWithin } from "../base/async.ts";
 import type { ClusterRecord } from "../state/records.ts";
 import type { Parts } from "./parts.ts";
 
-const CATCH_UP_MS = 5000;
+/** How long a command waits to learn of autodowns. */
+export const CATCH_UP_MS = 5000;
 
 /** An autodown frees what its cluster used, and may not have been seen yet. */
 export async function noticeAutodowns(

@@ -27,7 +27,7 @@ export interface JobRecord {
   /** `first` is the id of the array's first job. A retry keeps its rank, and is not counted against the limit. */
   array: { first: number; rank: number; size: number; maxParallel: number | null };
   retryOf: number | null;
-  /** Each has its own status, attempt and log, so nothing in the format keeps two from running at once. */
+  /** They run in this order. */
   tasks: TaskRecord[];
   /** Clusters that are no longer needed, and not yet known to be gone. */
   leftovers: Leftover[];
@@ -37,8 +37,6 @@ export interface TaskRecord {
   name: string;
   /** SKYPILOT_TASK_ID. */
   taskId: string;
-  /** Whether the job's status depends on it. */
-  isPrimary: boolean;
   /** Such as `1x[L4:1]`. */
   requested: string;
   commit: string | null;
@@ -73,8 +71,6 @@ export type Market = "spot" | "on_demand";
 /** A cluster that a task has asked for. It is recorded before the request is made. */
 export interface Berth {
   cluster: string;
-  /** A borrowed cluster is someone else's to remove. */
-  isBorrowed: boolean;
   requestId: string;
   /** Null: as the task's resources say. */
   market: Market | null;

@@ -52,7 +52,7 @@ const shownStatus = sql<ManagedJobStatus>`case
 
 /** That of the first task which has not succeeded. */
 export function statusOf({ tasks }: JobRecord): ManagedJobStatus {
-  return tasks.find((task) => task.isPrimary && task.status !== "SUCCEEDED")?.status ?? "SUCCEEDED";
+  return tasks.find((task) => task.status !== "SUCCEEDED")?.status ?? "SUCCEEDED";
 }
 
 /** Every query about managed jobs. Apart from its cancellation, a job's row is written only by its own loop. */

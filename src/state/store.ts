@@ -30,7 +30,7 @@ const REQUEST_RETENTION_MS = DAY_MS;
 const EVENT_RETENTION_MS = 30 * DAY_MS;
 const MAX_EVENTS_PER_CLUSTER = 2000;
 
-/** Every query of the server. A cluster's rows are written only by that cluster's loop. */
+/** The queries about clusters, requests, services, volumes and buckets. A cluster's rows are written only by that cluster's loop. */
 export class Store {
   /** Grows whenever what `clusters({ managed: false })` gives may have changed. */
   clustersEdition = 0;

@@ -18,7 +18,7 @@ export async function emptyDatabase() {
 
 /** `name` is also the id of their request and of their spec. */
 export function addJobs(jobStore, name, count) {
-  const tasks = () => [{ isPrimary: true, status: "PENDING" }];
+  const tasks = () => [{ status: "PENDING" }];
   const build = (id) => ({ id, name, user: USER, submittedAt: Date.now(), tasks: tasks() });
   return jobStore.add(name, { id: name }, count, build);
 }

@@ -31,19 +31,22 @@ export async function assertReachable(login: Login, cluster: Cluster): Promise<v
 /** Keeps the saved token if this server takes it as an admin's. Gives the user's name. */
 export async function logIn(home: string, server: Login, shell: NodeShell): Promise<string> {
   const kept = await keptLogin(home, server);
-  const { token, user } = kept ?? (await issueToken(shell));
+  const { token, user_name: user } = kept ?? (await issueToken(shell));
   saveLogin(home, { ...server, token });
   return user;
 }
 
-async function keptLogin(home: string, server: Login): Promise<{ token: string; user: string } | undefined> {
+async function keptLogin(
+  home: string,
+  server: Login,
+): Promise<{ token: string; user_name: string } | undefined> {
   const saved = savedLogin(home);
   // A token is shown only to the server that it was saved for.
   const isSameServer = saved?.endpoint === server.endpoint && saved.ca?.trim() === server.ca?.trim();
   if (!isSameServer || !saved.token) return undefined;
   try {
     const { user, role } = await connectTo(saved).info();
-    return role === "admin" ? { token: saved.token, user: user.name } : undefined;
+    return role === "admin" ? { token: saved.token, user_name: user.name } : undefined;
   } catch (error) {
     if (isFailure(error, "auth")) return undefined;
     throw error;

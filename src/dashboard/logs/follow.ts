@@ -1,6 +1,6 @@
 // Reads a log from near its end, each byte once, across dropped connections.
-import type { JobLog } from "../../protocol/api.ts";
 import { type Failure, isFailure } from "../../protocol/failure.ts";
+import { isReadToEnd, type LogExtent } from "../../protocol/logs.ts";
 import { ask, bytesOf, disconnection } from "../data/api.ts";
 import { connection } from "../data/changes.ts";
 import { pause, whileVisible } from "../data/waiting.ts";
@@ -21,21 +21,18 @@ export interface Reading {
 
 export const newReading = (): Reading => ({ terminal: new Terminal(), isPartial: false, state: "opening" });
 
-type Extent = Pick<JobLog, "start" | "size" | "complete">;
-
 /** `path` tells the log's extent, and `path/log` gives its bytes. */
 export async function followLog(path: string, reading: Reading, onNews: () => void, signal: AbortSignal) {
   let offset = 0;
 
   async function readOn(visible: AbortSignal): Promise<void> {
     const query = { tail: offset === 0 ? MAX_LINES : undefined };
-    const { start, size, complete } = await ask<Extent>({ path, query }, visible);
-    const from = Math.max(offset, start, size - MAX_BEHIND_BYTES);
+    const extent = await ask<LogExtent>({ path, query }, visible);
+    const from = Math.max(offset, extent.start, extent.size - MAX_BEHIND_BYTES);
     if (from > offset) Object.assign(reading, { terminal: new Terminal(), isPartial: true });
     offset = from;
-    // The end of a stream proves nothing, as any hop may have closed it. Only the log's size does.
-    if (complete && offset >= size) reading.state = "ended";
-    else if (!complete) reading.state = "live";
+    if (isReadToEnd(extent, offset)) reading.state = "ended";
+    else if (!extent.complete) reading.state = "live";
     reading.failure = undefined;
     onNews();
     if (reading.state === "ended") return;

@@ -1,5 +1,6 @@
 import { Component } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { groupBy } from "../../base/group-by.ts";
 import { toFailure } from "../../protocol/failure.ts";
 import { count } from "../format.ts";
 import { Search } from "../parts/controls.tsx";
@@ -124,14 +125,9 @@ function useLog(path: string, isKept: boolean) {
 
 const textOf = ({ prefix, pieces }: Line) => (prefix + pieces.map(({ text }) => text).join("")).toLowerCase();
 
-function blocksOf(lines: Line[]): [number, Line[]][] {
-  const blocks = new Map<number, Line[]>();
-  for (const line of lines) {
-    const key = Math.floor(line.number / BLOCK_LINES);
-    if (!blocks.get(key)?.push(line)) blocks.set(key, [line]);
-  }
-  return [...blocks];
-}
+const blocksOf = (lines: Line[]) => [
+  ...groupBy(lines, ({ number }) => `${Math.floor(number / BLOCK_LINES)}`),
+];
 
 /** New output redraws only the first and the last of these. */
 class Block extends Component<{ lines: Line[] }> {

@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import { groupBy } from "../../base/group-by.ts";
 import {
   isFinal,
   type JobQueueReport,
@@ -136,6 +137,5 @@ export function JobsPage() {
 }
 
 function jobsIn({ tasks }: JobQueueReport): ManagedTask[] {
-  const ids = new Set(tasks.map((task) => task.job_id));
-  return [...ids].flatMap((id) => summaryOf(tasks.filter((task) => task.job_id === id)) ?? []);
+  return [...groupBy(tasks, (task) => `${task.job_id}`).values()].flatMap((job) => summaryOf(job) ?? []);
 }

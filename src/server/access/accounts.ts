@@ -1,7 +1,8 @@
 // Users and their tokens. All are kept in memory too, so that knowing a caller costs one hash and no query.
 import { createHash, randomBytes } from "node:crypto";
-import { ignore } from "../../base/async.ts";
+import { Limiter } from "../../base/async.ts";
 import type { Clock } from "../../base/clock.ts";
+import { DAY_MS, HOUR_MS } from "../../base/times.ts";
 import { failure } from "../../protocol/failure.ts";
 import { isAtLeast, type Role } from "../../protocol/roles.ts";
 import type { Account, AccountStore, TokenRecord } from "../../state/account-store.ts";
@@ -9,7 +10,7 @@ import type { User } from "../../state/records.ts";
 import { type Caller, forbidden, unauthenticated } from "../visit.ts";
 import { OpenCalls } from "./open-calls.ts";
 
-const LIFETIMES_MS = { api: 90 * 86_400_000, session: 12 * 3_600_000, code: 60_000 };
+const LIFETIMES_MS = { api: 90 * DAY_MS, session: 12 * HOUR_MS, code: 60_000 };
 /** Of each kind, for one user. */
 const MAX_TOKENS = 100;
 /** Safe as a word of a shell, a label of Kubernetes and a tag on every cloud. */
@@ -38,7 +39,7 @@ export class Accounts {
   readonly #byId: Map<string, Account>;
   readonly #byHash: Map<string, TokenRecord>;
   #isOwnerStored: boolean;
-  #lastChange: Promise<unknown> = Promise.resolve();
+  readonly #changes = new Limiter(1);
 
   static async load(store: AccountStore, clock: Clock, processUser: User): Promise<Accounts> {
     return new Accounts(store, clock, processUser, await store.accounts(), await store.tokens());
@@ -172,7 +173,7 @@ export class Accounts {
 
   /** One at a time, and only by a caller whose rights have outlasted the wait. */
   #change<T>(by: Caller, apply: () => Promise<T>): Promise<T> {
-    const result = this.#lastChange.then(async () => {
+    return this.#changes.run(async () => {
       if (by.token && !(this.#byHash.has(by.token.hash) && this.byId(by.user.id)?.role === by.role)) {
         throw unauthenticated("The token is no longer good.");
       }
@@ -181,8 +182,6 @@ export class Accounts {
       this.#isOwnerStored = true;
       return apply();
     });
-    this.#lastChange = result.catch(ignore);
-    return result;
   }
 
   async #save(account: Account): Promise<Account> {

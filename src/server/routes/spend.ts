@@ -10,7 +10,7 @@ import { isListed, listedOwner } from "../access/ownership.ts";
 import { query } from "../http/input.ts";
 import { route } from "../http/route.ts";
 import { firstDay, monthStart, spendReport } from "../spend/report.ts";
-import { acceleratorsOf, dollars } from "../views/clusters.ts";
+import { acceleratorsOf, dollars } from "../views/offers.ts";
 
 const DEFAULT_DAYS = 30;
 const MAX_DAYS = 366;

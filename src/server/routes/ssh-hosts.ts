@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { ClusterRecord } from "../../state/records.ts";
+import { isOwn, mayChange } from "../../state/owners.ts";
 import { query } from "../http/input.ts";
 import { route } from "../http/route.ts";
 import { isReachable } from "../ssh/aliases.ts";
@@ -15,11 +15,8 @@ export const sshHostRoutes = [
     query: z.strictObject({ names: query.list }),
     reply: { json: "SshHosts" },
     async handle({ visit: { world, aliases, caller }, query: { names } }) {
-      const isOwn = ({ user }: ClusterRecord) => user.id === caller.user.id;
-      const mayLogIn = (cluster: ClusterRecord) =>
-        caller.role === "admin" || (caller.role === "user" && isOwn(cluster));
       // Managed jobs' clusters are left to be named, as there may be thousands.
-      const own = (await world.store.clusters({ managed: false })).filter(isOwn);
+      const own = (await world.store.clusters({ managed: false })).filter(({ user }) => isOwn(caller, user));
       const others = [...new Set(names)].filter((name) => !own.some((cluster) => cluster.name === name));
       const named = (await Promise.all(others.map((name) => world.store.cluster(name)))).flatMap(
         (found) => found ?? [],
@@ -27,13 +24,13 @@ export const sshHostRoutes = [
       return {
         host_key: aliases.publicHostKey(),
         clusters: [...own, ...named]
-          .filter((cluster) => isReachable(cluster) && mayLogIn(cluster))
+          .filter((cluster) => isReachable(cluster) && mayChange(caller, cluster.user))
           .map((cluster) => ({
             name: cluster.name,
             nodes: cluster.fleet?.allocation.nodes ?? 0,
             name_on_cloud: cluster.fleet?.allocation.nameOnCloud ?? "",
             include_in_user_config: cluster.fleet?.config.ssh?.include_in_user_config ?? true,
-            is_own: isOwn(cluster),
+            is_own: isOwn(caller, cluster.user),
             by_name: named.includes(cluster),
           })),
       };

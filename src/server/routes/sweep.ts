@@ -8,7 +8,7 @@ import { configSchema } from "../http/input.ts";
 import { route } from "../http/route.ts";
 import type { Parts } from "../parts.ts";
 import { settingsFor } from "../settings.ts";
-import { dollars } from "../views/clusters.ts";
+import { dollars } from "../views/offers.ts";
 
 const sweepBody: z.ZodType<SweepBody> = z.strictObject({
   remove: z.array(z.string()).optional(),

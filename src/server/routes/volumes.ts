@@ -6,7 +6,7 @@ import type { VolumeApplied, VolumeApplyBody, VolumeDeleteBody, VolumeInfo } fro
 import type { ClusterRecord } from "../../state/records.ts";
 import { loadVolumeFile } from "../../task/volume-file.ts";
 import { assertMayApplyVolume } from "../access/confine.ts";
-import { noticeAutodowns } from "../autodowns.ts";
+import { CATCH_UP_MS, noticeAutodowns } from "../autodowns.ts";
 import { configSchema, flag, query, source, text } from "../http/input.ts";
 import { route } from "../http/route.ts";
 import { settingsFor } from "../settings.ts";
@@ -14,8 +14,6 @@ import { select } from "../views/selection.ts";
 import { type Listed, listVolumes, volumeViews } from "../views/volumes.ts";
 import type { Visit } from "../visit.ts";
 
-/** How long a command waits to learn of autodowns, which free volumes. */
-const CATCH_UP_MS = 5000;
 const listQuery = z.strictObject({ names: query.list, all_users: query.flag, refresh: query.flag });
 const applyBody: z.ZodType<VolumeApplyBody> = z.strictObject({
   source,

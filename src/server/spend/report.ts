@@ -4,7 +4,7 @@ import { DAY_MS, HOUR_MS } from "../../base/times.ts";
 import type { SpendReport, UserSpend } from "../../protocol/spending.ts";
 import type { Bill } from "../../state/bills.ts";
 import type { User } from "../../state/records.ts";
-import { dollars } from "../views/clusters.ts";
+import { dollars } from "../views/offers.ts";
 
 export const dateOf = (time: number) => new Date(time).toISOString().slice(0, 10);
 

@@ -17,7 +17,7 @@ export class SshAccess {
   }
 
   /** What a node's SSH server needs. The client's private key never leaves this machine. */
-  async credentials(): Promise<{ hostKey: string; authorizedKey: string }> {
+  credentials(): { hostKey: string; authorizedKey: string } {
     const { host, client } = this.#ensureKeys();
     return { hostKey: host.privateKey, authorizedKey: client.publicKey };
   }

@@ -2,6 +2,7 @@
 import { errorMessage } from "../../base/errors.ts";
 import { expandHome } from "../../base/files.ts";
 import { homeLayout } from "../../base/home.ts";
+import { isManaged } from "../../clusters/managed.ts";
 import type { SshCluster } from "../../config/ssh-alias-file.ts";
 import type { Providers } from "../../providers/registry.ts";
 import type { ClusterRecord } from "../../state/records.ts";
@@ -27,8 +28,8 @@ export class SshAliases {
     });
   }
 
-  async nodeKeys(): ReturnType<SshAccess["credentials"]> {
-    this.#keys ??= Promise.resolve(await this.#access.credentials());
+  async nodeKeys() {
+    this.#keys ??= this.#access.credentials();
     return this.#keys;
   }
 
@@ -48,7 +49,7 @@ export class SshAliases {
   /** Returns warnings that have not been given before. */
   async update(name: string, cluster: ClusterRecord | undefined): Promise<string[]> {
     if (!cluster || !isReachable(cluster)) return this.#entries.delete(name) ? this.#write([]) : [];
-    return cluster.managedJob === undefined && !cluster.service ? this.add(cluster) : [];
+    return isManaged(cluster) ? [] : this.add(cluster);
   }
 
   /** The cluster of a managed job gets an alias only when someone asks for it, as there may be thousands. */

@@ -18,7 +18,7 @@ import { ownerOf } from "../../state/owners.ts";
 import { redactedYaml } from "../../task/display.ts";
 import { assertMayNotify } from "../access/confine.ts";
 import { settingsFor } from "../settings.ts";
-import { planRow } from "../views/clusters.ts";
+import { planRow } from "../views/offers.ts";
 import type { Visit } from "../visit.ts";
 import { withJobStorage } from "./job-buckets.ts";
 import { forPlanning, freeze, workOf } from "./task-files.ts";

@@ -7,7 +7,7 @@ import type { PlanBody, PlanReport } from "../../protocol/planning.ts";
 import type { Providers } from "../../providers/registry.ts";
 import { settingsFor } from "../settings.ts";
 import { knownCloud } from "../typed-infra.ts";
-import { dollars, planRow } from "../views/clusters.ts";
+import { dollars, planRow } from "../views/offers.ts";
 import type { Visit } from "../visit.ts";
 import { forPlanning } from "./task-files.ts";
 

@@ -14,7 +14,8 @@ import { hourlyCostOfMachines } from "../../protocol/offer.ts";
 import type { ClusterRecord } from "../../state/records.ts";
 import type { Task } from "../../task/types.ts";
 import { settingsFor } from "../settings.ts";
-import { clusterView, planRow } from "../views/clusters.ts";
+import { clusterView } from "../views/clusters.ts";
+import { planRow } from "../views/offers.ts";
 import type { Visit } from "../visit.ts";
 import { forPlanning } from "./task-files.ts";
 

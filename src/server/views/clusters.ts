@@ -1,35 +1,15 @@
 // Records, as the API shows them. Nothing here may carry a secret.
 import { expandPorts, hostAndPort } from "../../base/ports.ts";
 import { placeLabel, resourcesLabel } from "../../clusters/labels.ts";
-import type { Cluster, PlanRow, RequestInfo } from "../../protocol/api.ts";
+import type { Cluster, RequestInfo } from "../../protocol/api.ts";
 import { summarize } from "../../protocol/failure.ts";
-import { hourlyCostOfMachines, type Offer } from "../../protocol/offer.ts";
+import { hourlyCostOfMachines } from "../../protocol/offer.ts";
 import type { Providers } from "../../providers/registry.ts";
 import type { ClusterRecord, RequestRecord } from "../../state/records.ts";
+import { acceleratorsOf, dollars } from "./offers.ts";
 
 /** A range such as 1-65535 would otherwise make every `status` enormous. */
 const MAX_LISTED_PORTS = 1024;
-
-export const acceleratorsOf = ({ accelerator }: Offer) =>
-  accelerator && { [accelerator.name]: accelerator.count };
-export const dollars = (amount: number) => Math.round(amount * 1e6) / 1e6;
-
-export function planRow(providers: Providers, offer: Offer, nodes: number): PlanRow {
-  return {
-    cloud: offer.cloud,
-    instance_type: offer.instanceType,
-    region: offer.region,
-    zone: offer.zone,
-    accelerators: acceleratorsOf(offer),
-    use_spot: offer.spot,
-    hourly_cost_per_node: dollars(offer.hourlyCost),
-    hourly_cost: dollars(offer.hourlyCost * nodes),
-    infra: placeLabel(providers, offer),
-    cpus: offer.cpus,
-    memory: offer.memoryGb,
-    launchable: providers.find(offer.cloud) !== undefined,
-  };
-}
 
 /** The first cause, then whatever has gone wrong since. */
 export function reasonOf({ failure, problem }: ClusterRecord): string | null {

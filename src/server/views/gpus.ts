@@ -15,7 +15,7 @@ import type { AcceleratorRequest } from "../../task/types.ts";
 import { settingsFor } from "../settings.ts";
 import { readInfra } from "../typed-infra.ts";
 import type { Visit } from "../visit.ts";
-import { dollars } from "./clusters.ts";
+import { dollars } from "./offers.ts";
 
 interface Scope {
   providers: Providers;

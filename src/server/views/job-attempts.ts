@@ -7,7 +7,7 @@ import type { AttemptOutcome, JobAttempt } from "../../protocol/dashboard.ts";
 import { isFinal } from "../../protocol/managed-jobs.ts";
 import type { Offer } from "../../protocol/offer.ts";
 import type { JobRecord, PastAttempt, TaskRecord } from "../../state/job-records.ts";
-import { dollars } from "./clusters.ts";
+import { dollars } from "./offers.ts";
 
 export function attemptViews(world: World, job: JobRecord): JobAttempt[] {
   return job.tasks.flatMap((task, index) => {

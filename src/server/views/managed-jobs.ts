@@ -19,7 +19,7 @@ import { type StoredJob, statusOf } from "../../state/job-store.ts";
 import { mayChange } from "../../state/owners.ts";
 import type { Parts } from "../parts.ts";
 import type { Visit } from "../visit.ts";
-import { acceleratorsOf, dollars } from "./clusters.ts";
+import { acceleratorsOf, dollars } from "./offers.ts";
 
 type Sources = Pick<Parts, "world" | "jobs">;
 

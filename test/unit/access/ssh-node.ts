@@ -44,7 +44,7 @@ export async function sshNode({ files = {}, env = {}, prefix = [], keys = {} } =
   });
   access.writeAliases([{ name: "c", nodes: 1, nameOnCloud: "c-1a2b" }], { include: true, reservedNames: [] });
   const options = {
-    ...(await access.credentials()),
+    ...access.credentials(),
     ...keys,
     home,
     prefix,

@@ -6,7 +6,9 @@ import Database from "libsql";
 import { expect, test } from "vitest";
 import { toFailure } from "../../../src/protocol/failure.ts";
 import { openDatabase } from "../../../src/state/database.ts";
+import { JobStore } from "../../../src/state/job-store.ts";
 import { Store } from "../../../src/state/store.ts";
+import { addJobs } from "../../support/database.ts";
 import { scratch } from "../../support/scratch.ts";
 
 test("a database keeps its identity when opened again, and only its owner can read it", async () => {
@@ -48,4 +50,17 @@ test("a database that is locked, read-only or full is no bug of Aloft's, for whi
   expect(await refusal()).toMatchObject(naming("is full"));
   await pragma("query_only = on");
   expect(await refusal()).toMatchObject(naming("cannot be read or written"));
+});
+
+test("jobs that were stored before their places had columns are found by place", async () => {
+  const path = join(scratch(), "state.db");
+  const jobs = new JobStore(await openDatabase(path));
+  const [placed] = await addJobs(jobs, "j", 2);
+  placed.tasks[0].previous = { offer: { cloud: "aws", region: "us-east-1", zone: null } };
+  await jobs.commit({ job: placed, announcements: [] });
+  const sqlite = new Database(path);
+  for (const column of ["cloud", "region", "zone"]) sqlite.exec(`alter table jobs drop column ${column}`);
+  sqlite.exec("update facts set value = '7' where key = 'format'");
+  const found = await new JobStore(await openDatabase(path)).find({ place: { region: "us-east-1" } });
+  expect(found).toMatchObject([{ job: { id: placed.id } }]);
 });
