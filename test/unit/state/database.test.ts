@@ -22,9 +22,10 @@ test("a database from a newer version is refused, untouched", async () => {
   const path = join(scratch(), "state.db");
   const db = await openDatabase(path);
   await db.updateTable("facts").set({ value: "999" }).where("key", "=", "format").execute();
-  const before = [readFileSync(path), readFileSync(`${path}-wal`)];
+  const contents = () => [path, `${path}-wal`].map((file) => readFileSync(file, "base64"));
+  const before = contents();
   await expect(openDatabase(path)).rejects.toThrow("newer version");
-  expect([readFileSync(path), readFileSync(`${path}-wal`)]).toEqual(before);
+  expect(contents()).toEqual(before);
 });
 
 test("a damaged database is named, and left as it is", async () => {
