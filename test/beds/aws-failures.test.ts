@@ -177,6 +177,33 @@ describe("a launch that is refused", () => {
 });
 
 describe("a launch that gets no answer", () => {
+  test("sends again what is safe to repeat", async () => {
+    const { account, launch } = await awsDriver();
+    account.intercept("DescribeVpcs", loseAnswer, { times: 2 });
+    for (const action of ["PutParameter", "CreateSecurityGroup", "CreateTags", "AddTagsToResource"])
+      account.intercept(action, loseAnswer, { times: 1 });
+    const cluster = await launch();
+    expect(account.calls("AddTagsToResource")).toHaveLength(2);
+    await cluster.delete();
+    expect(await account.leftovers()).toEqual([]);
+  });
+
+  test.for([
+    ["a shrink", (cluster) => cluster.resize(1), ["running", "terminated"]],
+    ["a removal", (cluster) => cluster.delete(), ["terminated", "terminated"]],
+  ])(
+    "for more nodes is waited for by %s, though no listing shows them at first",
+    async ([, undo, states]) => {
+      const { account, launch } = await awsDriver({ security_group_name: "team" });
+      const cluster = await launch();
+      account.behaviour.hiddenLooks = 4;
+      account.intercept("RunInstances", loseAnswer, { times: 1 });
+      expect(await failureOf(cluster.resize(2))).toMatchObject({ class: "unknown_outcome" });
+      await undo(cluster);
+      expect(account.everLaunched.map(({ state }) => state)).toEqual(states);
+    },
+  );
+
   test("is repeated in the same subnet with the same token, though its machines do not show", async () => {
     const { account, plan } = await awsDriver();
     account.behaviour.hiddenLooks = 3;

@@ -7,8 +7,9 @@ import type { SSMClient } from "@aws-sdk/client-ssm";
 import { GetCallerIdentityCommand, type STSClient } from "@aws-sdk/client-sts";
 import { systemClock } from "../../base/clock.ts";
 import { failure, isFailure } from "../../protocol/failure.ts";
+import { resendIfDropped } from "../vm/requests.ts";
 import { homeRegion } from "./environment.ts";
-import { awsCode, isThrottling, translate } from "./errors.ts";
+import { awsCode, isRead, isThrottling, translate } from "./errors.ts";
 import type { Service, Sessions } from "./session.ts";
 import { pauseMs } from "./waiting.ts";
 
@@ -16,6 +17,8 @@ const READ_TIMEOUT_MS = 20_000;
 const CHANGE_TIMEOUT_MS = 60_000;
 const THROTTLED_TRIES = 5;
 const IDENTITY_MS = 5 * 60_000;
+/** These start a bill, or give up an address that may be another account's a moment later. */
+const SENT_ONCE = ["ec2:RunInstances", "ec2:StartInstances", "ec2:AllocateAddress", "ec2:ReleaseAddress"];
 const NEVER = new AbortController().signal;
 
 export class Api {
@@ -59,16 +62,17 @@ export class Api {
 
   async #send(service: Service, command: object): Promise<unknown> {
     const action = `${service}:${command.constructor.name.replace(/^_|Command\d*$/g, "")}`;
+    const timeoutMs = isRead(action) ? READ_TIMEOUT_MS : CHANGE_TIMEOUT_MS;
     const { throttledUntil } = this.#sessions;
     let hasReloaded = false;
     for (let tries = 1; ; tries++) {
       const restMs = (throttledUntil.get(this.region) ?? 0) - performance.now();
       if (restMs > 0) await systemClock.sleep(restMs, this.signal);
       const session = this.#sessions.current;
+      const client = session.client(service, this.region);
+      const send = () => this.#within(timeoutMs, (abortSignal) => client.send(command, { abortSignal }));
       try {
-        const timeoutMs = /:(Describe|Get|List)/.test(action) ? READ_TIMEOUT_MS : CHANGE_TIMEOUT_MS;
-        const client = session.client(service, this.region);
-        return await this.#within(timeoutMs, (abortSignal) => client.send(command, { abortSignal }));
+        return await (SENT_ONCE.includes(action) ? send() : resendIfDropped(send));
       } catch (cause) {
         this.signal.throwIfAborted();
         const error = translate(cause, { action, region: this.region });

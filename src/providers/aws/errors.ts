@@ -2,6 +2,7 @@
 import { errorCode, errorMessage } from "../../base/errors.ts";
 import { AloftError, type Failure } from "../../protocol/failure.ts";
 import { SHAPE_IN_ZONE, WHOLE_REGION } from "../../protocol/scopes.ts";
+import { wasNeverSent } from "../vm/requests.ts";
 import { RULES, SERVER_FAULTS, THROTTLING } from "./error-rules.ts";
 
 export interface Call {
@@ -9,6 +10,8 @@ export interface Call {
   action: string;
   region: string;
 }
+
+export const isRead = (action: string) => /:(Describe|Get|List)/.test(action);
 
 /** The code of an SDK error, or of the one behind a failure. */
 export function awsCode(error: unknown): string {
@@ -55,9 +58,8 @@ function otherFailure(error: unknown, { action, region }: Call): Failure {
     const message = `AWS answered ${action} in ${region} with an error that Aloft does not recognise.`;
     return { class: "unrecognized", message, detail, scope: SHAPE_IN_ZONE };
   }
-  const wasNeverSent = ["ENOTFOUND", "EAI_AGAIN", "ECONNREFUSED"].includes(errorCode(error) ?? "");
   return {
-    class: wasNeverSent || /:(Describe|Get|List)/.test(action) ? "transient" : "unknown_outcome",
+    class: wasNeverSent(error) || isRead(action) ? "transient" : "unknown_outcome",
     message: `AWS gave no clear answer to ${action} in ${region}.`,
     detail,
     next: "Check your network, and AWS's health dashboard.",

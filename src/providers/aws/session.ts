@@ -9,6 +9,7 @@ import { fromNodeProviderChain } from "@aws-sdk/credential-providers";
 import { HttpsProxyAgent } from "https-proxy-agent";
 import { errorMessage } from "../../base/errors.ts";
 import { AloftError } from "../../protocol/failure.ts";
+import { addressIn, proxyFor } from "../vm/requests.ts";
 import { loginFiles, loginProblem, loginStamp } from "./environment.ts";
 import { isRefusal } from "./errors.ts";
 
@@ -30,12 +31,12 @@ export interface Client {
 export class Session {
   readonly #clients = new Map<string, Client>();
   readonly #memory = new Map<string, { value: Promise<unknown>; until: number }>();
-  readonly #requestHandler = { connectionTimeout: 10_000, ...proxySettings() };
+
   readonly #chain = fromNodeProviderChain({
     ...loginFiles(),
     // The SDK otherwise reads each file once in a process's life.
     ignoreCache: true,
-    clientConfig: { requestHandler: this.#requestHandler },
+    clientConfig: { requestHandler: connectionTo("https://amazonaws.com") },
   });
 
   client(service: Service, region: string): Client {
@@ -45,7 +46,7 @@ export class Session {
       (new CLIENTS[service]({
         region,
         credentials: (properties) => this.#chain(properties).catch(blameLogin),
-        requestHandler: this.#requestHandler,
+        requestHandler: connectionTo(endpointOf(service, region)),
         // The SDK would repeat a want of capacity, which comes as a server's error.
         maxAttempts: 1,
         ...(service === "s3" && { followRegionRedirects: true }),
@@ -92,12 +93,14 @@ function blameLogin(error: unknown): never {
   throw Object.assign(new Error(errorMessage(error)), { name: "CredentialsProviderError" });
 }
 
-/** The AWS CLI honours these variables, and the SDK does not. */
-function proxySettings(): { httpsAgent?: HttpsProxyAgent<string> } {
-  const { HTTPS_PROXY, https_proxy, NO_PROXY, no_proxy } = process.env;
-  const proxy = https_proxy || HTTPS_PROXY;
-  const exempt = (no_proxy || NO_PROXY || "").split(/[\s,]+/);
-  if (!proxy || exempt.some((host) => /^(\*|(\*?\.)?amazonaws\.com)$/.test(host))) return {};
-  const url = proxy.includes("://") ? proxy : `http://${proxy}`;
-  return { httpsAgent: new HttpsProxyAgent(url, { keepAlive: true }) };
+function endpointOf(service: Service, region: string): string {
+  const host = service === "iam" ? "iam.amazonaws.com" : `${service}.${region}.amazonaws.com`;
+  return process.env.AWS_ENDPOINT_URL || `https://${host}`;
+}
+
+/** The AWS CLI honours the proxy variables, and the SDK does not. */
+function connectionTo(endpoint: string) {
+  const proxy = proxyFor(addressIn("AWS_ENDPOINT_URL", endpoint));
+  const httpsAgent = proxy && new HttpsProxyAgent(proxy, { keepAlive: true });
+  return { connectionTimeout: 10_000, ...(httpsAgent && { httpsAgent }) };
 }

@@ -7,7 +7,6 @@ const VERSIONS: [prefix: string, version: string][] = [
   ["microsoft.network/", "2026-01-01"],
   ["microsoft.authorization/", "2022-04-01"],
   ["microsoft.managedidentity/", "2023-01-31"],
-  ["microsoft.storage/", "2024-01-01"],
 ];
 /** Resource groups, tags and registrations. */
 const RESOURCES_VERSION = "2025-04-01";

@@ -4,6 +4,7 @@ import { systemClock } from "../../base/clock.ts";
 import { errorCode, errorMessage } from "../../base/errors.ts";
 import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
 import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
+import { resendIfDropped, wasNeverSent } from "../vm/requests.ts";
 import { apiVersionOf } from "./api-versions.ts";
 import { ABSENT } from "./error-rules.ts";
 import { azureError, hasCode } from "./errors.ts";
@@ -19,8 +20,6 @@ const MAX_POLL_MS = 5000;
 const OPERATION_DEADLINE_MS = 45 * 60_000;
 const MAX_FAILED_POLLS = 10;
 const PATIENCE_MS = 120_000;
-/** After these nothing was sent, so nothing can have changed. */
-const NEVER_CONNECTED = ["ENOTFOUND", "EAI_AGAIN", "ECONNREFUSED"];
 
 const operationSchema = z.object({ status: z.string() });
 type Query = Record<string, string>;
@@ -128,8 +127,8 @@ export class Arm {
   }
 
   /**
-   * For the steps that follow a long operation. The server counts its patience from the start of the call, so by
-   * then one passing fault would cost the machines that were waited for, or end a failover.
+   * For the steps that follow a long operation. The server counts its patience from the call's first fault, so by
+   * then a second one would cost the machines that were waited for, or end a failover.
    */
   async patiently<T>(work: () => Promise<T>): Promise<T> {
     const deadline = Date.now() + PATIENCE_MS;
@@ -155,10 +154,13 @@ export class Arm {
     for (let tries = 1; ; tries++) {
       await this.#sitOut((holds.get(holdKey) ?? 0) - Date.now());
       const token = await tokens.get(this.subscription);
-      const reply = await exchange({ method, url, token, body }, this.#signal).catch((error: unknown) => {
-        this.#signal?.throwIfAborted();
-        throw noAnswer(error, method);
-      });
+      const send = () => exchange({ method, url, token, body }, this.#signal);
+      const reply = await (startsBill(method, url) ? send() : resendIfDropped(send)).catch(
+        (error: unknown) => {
+          this.#signal?.throwIfAborted();
+          throw noAnswer(error, method);
+        },
+      );
       if (reply.status >= 200 && reply.status < 300) return reply;
 
       const error = azureError(reply.status, reply.body, method !== "GET");
@@ -184,6 +186,10 @@ export class Arm {
     }
     if (holdMs > 0) await this.pause(holdMs);
   }
+}
+
+function startsBill(method: string, { pathname }: URL): boolean {
+  return (method === "PUT" || method === "POST") && /\/virtualMachines\/[^/]+(\/start)?$/.test(pathname);
 }
 
 function backoffMs(tries: number): number {
@@ -225,7 +231,7 @@ function retryAfterMs({ headers }: Reply): number | undefined {
 
 function noAnswer(error: unknown, method: string): AloftError {
   if (error instanceof AloftError) return error;
-  const isHarmless = method === "GET" || NEVER_CONNECTED.includes(errorCode(error) ?? "");
+  const isHarmless = method === "GET" || wasNeverSent(error);
   return failure(isHarmless ? "transient" : "unknown_outcome", "Azure did not answer.", {
     detail: errorMessage(error) || errorCode(error),
     next: "Check your network, and HTTPS_PROXY if you need a proxy.",

@@ -4,8 +4,7 @@ import { request as secureRequest } from "node:https";
 import { text } from "node:stream/consumers";
 import { HttpsProxyAgent } from "https-proxy-agent";
 import { tryParseJson } from "../../base/json.ts";
-import { failure } from "../../protocol/failure.ts";
-import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
+import { addressIn, proxyFor } from "../vm/requests.ts";
 
 const TIMEOUT_MS = 60_000;
 
@@ -23,27 +22,9 @@ export interface Message {
   body?: unknown;
 }
 
-function addressIn(variable: string, typed: string): URL {
-  if (/^https?:\/\//.test(typed) && URL.canParse(typed)) return new URL(typed);
-  throw failure("invalid_request", `${variable} is not an http:// or https:// URL.`, {
-    next: "Correct or unset it, then run `aloft api stop`.",
-    scope: WHOLE_CLOUD,
-  });
-}
-
 export function endpoint(): string {
   const typed = process.env.AZURE_RESOURCE_MANAGER_ENDPOINT || "https://management.azure.com";
   return addressIn("AZURE_RESOURCE_MANAGER_ENDPOINT", typed).origin;
-}
-
-export function proxyFor({ protocol, hostname }: URL, env = process.env): URL | undefined {
-  const proxy = env.HTTPS_PROXY || env.https_proxy;
-  const exempt = (env.NO_PROXY || env.no_proxy || "")
-    .split(",")
-    .map((entry) => entry.trim().replace(/^\*?\./, ""));
-  const isExempt = exempt.some((domain) => domain === "*" || `.${hostname}`.endsWith(`.${domain}`));
-  if (!proxy || protocol !== "https:" || isExempt) return undefined;
-  return addressIn("HTTPS_PROXY", proxy.includes("://") ? proxy : `http://${proxy}`);
 }
 
 export function exchange({ method, url, token, body }: Message, cancel?: AbortSignal): Promise<Reply> {

@@ -104,7 +104,7 @@ export class Instances implements Fleet {
       await this.#updateLabels(instance.name);
       if (instance.status === "RUNNING") return;
       const verb = instance.status === "SUSPENDED" ? "resume" : "start";
-      const change = { method: "POST", isSpotCreate: this.#allocation.offer.spot } as const;
+      const change = { method: "POST", startsBill: true, isSpotCreate: this.#allocation.offer.spot } as const;
       await changeCompute(this.#api, this.#url(`${instance.name}/${verb}`), change);
     });
     return assertAllRun(this.#describe(await this.#settled()), this.#allocation);
@@ -209,7 +209,13 @@ export class Instances implements Fleet {
   async #insert(body: { name: string }, key: RequestKey): Promise<void> {
     const isSpotCreate = this.#allocation.offer.spot;
     try {
-      await changeCompute(this.#api, this.#url(), { method: "POST", body, isSpotCreate, ...key });
+      await changeCompute(this.#api, this.#url(), {
+        method: "POST",
+        body,
+        startsBill: true,
+        isSpotCreate,
+        ...key,
+      });
     } catch (error) {
       // An operation can end in RESOURCE_NOT_FOUND while its machine lives.
       if (!hasCode(error, "exists", "missing")) throw error;

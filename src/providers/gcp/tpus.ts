@@ -148,7 +148,11 @@ export class Tpus implements Fleet {
   async #change(from: string, verb: "start" | "stop"): Promise<void> {
     const slices = (await this.#settled()).filter(({ state }) => state === from);
     const change = ({ name }: Slice) =>
-      changeTpu(this.#api, this.#url(`nodes/${lastPart(name)}:${verb}`), { method: "POST", body: {} });
+      changeTpu(this.#api, this.#url(`nodes/${lastPart(name)}:${verb}`), {
+        method: "POST",
+        body: {},
+        startsBill: verb === "start",
+      });
     await allToEnd(slices.map(change));
   }
 
@@ -182,6 +186,7 @@ export class Tpus implements Fleet {
           method: "POST",
           query: { nodeId: name },
           body,
+          startsBill: true,
         });
       }
       const body = {
@@ -194,7 +199,13 @@ export class Tpus implements Fleet {
         }),
       };
       const query = { ...key.query, queuedResourceId: name };
-      await changeTpu(this.#api, this.#url("queuedResources"), { ...key, method: "POST", query, body });
+      await changeTpu(this.#api, this.#url("queuedResources"), {
+        ...key,
+        method: "POST",
+        query,
+        body,
+        startsBill: true,
+      });
     } catch (error) {
       if (!hasCode(error, "exists")) throw error;
       if (!(await this.#requested()).includes(name)) throw nameIsTaken(`TPU ${name}`);

@@ -1,8 +1,8 @@
 import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
-import { proxyFor } from "../../../src/providers/azure/http.ts";
 import { neededActions } from "../../../src/providers/azure/permissions.ts";
+import { proxyFor } from "../../../src/providers/vm/requests.ts";
 import { azureAccount, onAzure } from "../../support/azure/account.ts";
 import { ROOT, SUBSCRIPTION } from "../../support/azure/stand-in.ts";
 import { failureOf } from "../../support/conformance.ts";

@@ -53,7 +53,7 @@ test.each([{}, { resource_group_vm: "lab" }])(
     const { azure, launch, share, sweep, writes, machinesOf, leftovers, users } =
       await withContainers(settings);
     const cluster = await launch({ nodes: 2 });
-    azure.spoil("PUT", /containers/, { isLost: true });
+    azure.spoil("PUT", /containers/, { isLost: true, times: 3 });
     expect(await share(cluster, writes("data"))).toEqual([true]);
     for (const machine of machinesOf(cluster)) await azure.machines.remove(machine);
     await sweep(cluster);

@@ -150,6 +150,15 @@ describe("a create", () => {
     expect(leftovers()).toEqual([]);
   });
 
+  test("sends again what is safe to repeat when its connection is dropped", async () => {
+    const { azure, launch, leftovers } = await onAzure();
+    azure.spoil("GET", /skus$/, { isLost: true, times: 2 });
+    azure.spoil("PUT", /networkInterfaces/, { isLost: true });
+    azure.spoil("DELETE", MACHINE, { isLost: true });
+    await (await launch()).delete();
+    expect(leftovers()).toEqual([]);
+  });
+
   test("goes ahead where the quotas may not be read", async () => {
     const { azure, launch } = await onAzure();
     azure.spoil("GET", /usages$/, { status: 403, error: error("AuthorizationFailed") });
@@ -301,7 +310,7 @@ test.each([
   ["a 404 for the subscription", { status: 404, error: error("SubscriptionNotFound"), times: 2 }, "auth"],
   ["a 404 that is not Azure's", { status: 404 }, "unrecognized"],
   ["an answer of the wrong shape", { status: 200, body: {} }, "unrecognized"],
-  ["a dropped connection", { isLost: true }, "transient"],
+  ["a connection that keeps being dropped", { isLost: true, times: 3 }, "transient"],
 ])("%s is not taken for a machine's absence", async (_name, fault, expected) => {
   const { azure, plan } = await onAzure();
   const cluster = await plan();

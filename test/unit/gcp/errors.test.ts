@@ -187,6 +187,15 @@ describe("an unknown outcome", () => {
   });
 });
 
+test("what is safe to repeat is sent again when its connection is dropped", async () => {
+  const { cloud, launch } = await gcpDriver();
+  cloud.inject("Instances.List", { loseReply: true }, 2);
+  for (const method of ["Firewalls.Insert", "Iam.CreateAccount", "Buckets.SetPolicy", "Instances.Delete"])
+    cloud.inject(method, { loseReply: true });
+  await (await launch()).delete();
+  expect(cloud.leftovers()).toEqual([]);
+});
+
 test("a create is tried afresh after its operation failed for a passing reason", async () => {
   const { cloud, plan } = await gcpDriver();
   cloud.inject("Instances.Insert", ending("RESOURCE_OPERATION_RATE_EXCEEDED"));

@@ -2,10 +2,11 @@
 import { setTimeout } from "node:timers/promises";
 import { gaxios } from "google-auth-library";
 import * as z from "zod";
-import { errorCode, errorMessage } from "../../../base/errors.ts";
+import { errorMessage } from "../../../base/errors.ts";
 import { tryParseJson } from "../../../base/json.ts";
 import { failure, isFailure } from "../../../protocol/failure.ts";
 import { WHOLE_CLOUD } from "../../../protocol/scopes.ts";
+import { resendIfDropped, wasNeverSent } from "../../vm/requests.ts";
 import type { Environment } from "../login.ts";
 import type { Login } from "./credentials.ts";
 import { classify, errorSchema, tolerate } from "./errors.ts";
@@ -32,6 +33,8 @@ interface Request {
   body?: object;
   /** For a POST that only reads. */
   isRead?: boolean;
+  /** It makes or starts a machine. */
+  startsBill?: boolean;
 }
 
 const replySchema = z.object({ error: errorSchema });
@@ -114,10 +117,11 @@ export class Api {
     }
   }
 
-  async #exchange(url: string, { method, query, body }: Request, isChange: boolean, renew: boolean) {
+  async #exchange(url: string, request: Request, isChange: boolean, renew: boolean) {
+    const { method, query, body, startsBill } = request;
     const headers = await this.#login.headers(renew);
-    try {
-      const { status, data } = await gaxios.request<string>({
+    const send = () =>
+      gaxios.request<string>({
         url,
         method,
         params: query,
@@ -128,16 +132,21 @@ export class Api {
         signal: this.#signal,
         timeout: REQUEST_TIMEOUT_MS,
       });
+    try {
+      const { status, data } = await (startsBill ? send() : resendIfDropped(send));
       return { status, content: tryParseJson(data) };
     } catch (error) {
       this.#signal.throwIfAborted();
-      const wasNeverSent = ["ENOTFOUND", "EAI_AGAIN", "ECONNREFUSED"].includes(errorCode(error) ?? "");
       // The error itself is left behind, as it holds the request's token.
-      throw failure(isChange && !wasNeverSent ? "unknown_outcome" : "transient", "GCP did not answer.", {
-        detail: errorMessage(error),
-        next: `Check that this machine can reach ${new URL(url).host}.`,
-        scope: WHOLE_CLOUD,
-      });
+      throw failure(
+        isChange && !wasNeverSent(error) ? "unknown_outcome" : "transient",
+        "GCP did not answer.",
+        {
+          detail: errorMessage(error),
+          next: `Check that this machine can reach ${new URL(url).host}.`,
+          scope: WHOLE_CLOUD,
+        },
+      );
     }
   }
 }

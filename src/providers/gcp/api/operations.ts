@@ -27,6 +27,7 @@ interface Change {
   method: "POST" | "PATCH" | "DELETE";
   body?: object;
   query?: Record<string, string>;
+  startsBill?: boolean;
   isSpotCreate?: boolean;
   /** Called when the work has ended in an error, which a request with the same `requestId` would only get again. */
   onFailure?(): void;
@@ -49,9 +50,9 @@ async function untilDone(api: Api, begun: ComputeOperation): Promise<ComputeOper
 }
 
 export async function changeCompute(api: Api, url: string, change: Change): Promise<void> {
-  const { method, body, isSpotCreate } = change;
+  const { method, body, startsBill, isSpotCreate } = change;
   const query = { requestId: randomUUID(), ...change.query };
-  const begun = await api.send(url, { method, body, query }, computeOperation);
+  const begun = await api.send(url, { method, body, query, startsBill }, computeOperation);
   const { error, httpErrorStatusCode: status } = await untilDone(api, begun);
   if (!error) return;
   change.onFailure?.();
@@ -70,8 +71,8 @@ export async function awaitChangesTo(api: Api, scope: string, target: string): P
 }
 
 export async function changeTpu(api: Api, url: string, change: Change): Promise<void> {
-  const { method, body, query } = change;
-  const begun = await api.send(url, { method, body, query }, tpuOperation);
+  const { method, body, query, startsBill } = change;
+  const begun = await api.send(url, { method, body, query, startsBill }, tpuOperation);
   const { error } = await api.poll("a TPU operation to end", async () => {
     const now = begun.done ? begun : await api.get(api.url("tpu", `v2/${begun.name}`), tpuOperation);
     return now.done ? now : undefined;
