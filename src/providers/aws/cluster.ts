@@ -20,7 +20,7 @@ const notesSchema = z.object({
         .nullable(),
     })
     .optional(),
-  /** When a launch request was last sent that has had no clear answer. */
+  /** When machines were last asked for, unless that was refused. A `launched` that is no older is the answer. */
   unansweredAt: z.number().optional(),
   /** Elastic addresses, each with the instance that it is for. */
   addresses: z.record(z.string(), z.string().nullable()).optional(),

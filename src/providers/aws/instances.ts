@@ -8,6 +8,7 @@ import {
   TerminateInstancesCommand,
 } from "@aws-sdk/client-ec2";
 import { allToEnd } from "../../base/async.ts";
+import { waitLeft } from "../../base/clock.ts";
 import { AloftError, type Failure, failure } from "../../protocol/failure.ts";
 import { SHAPE_IN_ZONE } from "../../protocol/scopes.ts";
 import type { Machine } from "../provider.ts";
@@ -156,11 +157,9 @@ export async function terminateInstances(cluster: Cluster): Promise<void> {
   await terminate(api, [...instances.filter(isAlive).map(idOf), ...late]);
   if (late.length > 0 || inState(instances, "terminated").length < instances.length)
     throw notYet("AWS is still removing the machines.");
-  if (instances.length < cluster.allocation.nodes && mayYetLaunch(cluster)) {
-    const message = "Waiting for the machines of a request that got no answer";
-    await cluster.operation.waiting?.(message);
-    throw notYet(`${message}.`);
-  }
+  const isShort = withoutRemoved(cluster, instances).length < cluster.allocation.nodes;
+  // A cluster's own group needs no such wait: it cannot go while in use, and nothing launches once it has gone.
+  if (isShort && !cluster.notes.groupId) await assertNoneOnTheWay(cluster);
 }
 
 /** Removes the nodes from index `to` on. */
@@ -170,10 +169,11 @@ export async function removeInstances(cluster: Cluster, to: number): Promise<voi
     await terminate(cluster.api, leaving.filter(isAlive).map(idOf));
     if (inState(leaving, "terminated").length < leaving.length)
       throw notYet("AWS is still removing the machines.");
+    if (leaving.length < cluster.allocation.nodes - to) await assertNoneOnTheWay(cluster);
     return leaving.map(idOf);
   });
   const { removed = [], shrinks = 0 } = cluster.notes;
-  await cluster.note({ removed: [...removed, ...gone], shrinks: shrinks + 1 });
+  await cluster.note({ removed: [...removed, ...gone], shrinks: shrinks + 1, unansweredAt: undefined });
 }
 
 /** One at a time, since one that is unknown or protected fails a whole batch. */
@@ -182,7 +182,11 @@ async function terminate(api: Api, ids: string[]): Promise<void> {
   await allToEnd(ids.map((id) => send(id).catch(tolerate("InvalidInstanceID.NotFound"))));
 }
 
-/** A cluster's own group needs no such wait: it cannot go while in use, and nothing launches once it has gone. */
-function mayYetLaunch({ notes: { groupId, launched, unansweredAt } }: Cluster): boolean {
-  return !groupId && !launched && unansweredAt !== undefined && Date.now() - unansweredAt < LAG_MS;
+/** Throws `notYet` while the latest request, of a launch or a growth, has had no answer and may yet bring machines. */
+async function assertNoneOnTheWay({ notes: { launched, unansweredAt }, operation }: Cluster): Promise<void> {
+  if (unansweredAt === undefined || (launched && launched.at >= unansweredAt)) return;
+  if (waitLeft(unansweredAt + LAG_MS, Date.now(), LAG_MS) === 0) return;
+  const message = "Waiting for the machines of a request that got no answer";
+  await operation.waiting?.(message);
+  throw notYet(`${message}.`);
 }

@@ -13,8 +13,8 @@ const OWN_IDENTITY = ["SERVICE_ACCOUNT", "NO_UPLOAD"];
 const commandsSchema = z.union([z.string(), z.array(z.union([z.string(), z.array(z.string())]))]).nullish();
 
 const LABEL_RULES: LabelRules = {
-  // Of 50, `Name` and the tag that grants a node its rights take two.
-  maxCount: 48,
+  // Of 50, three go to `Name`, the tag that grants a node its rights, and that of a node which a resize added.
+  maxCount: 47,
   key: /^(?!aws:)[\p{L}\p{N} _.:/=+@-]{1,127}$/iu,
   value: /^[\p{L}\p{N} _.:/=+@-]{0,256}$/u,
   description:

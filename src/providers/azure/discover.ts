@@ -3,6 +3,7 @@ import { allToEnd } from "../../base/async.ts";
 import { type Allocation, widestOfEach } from "../provider.ts";
 import { allocationFromLabels, LABELS, resourceName } from "../vm/labels.ts";
 import type { Arm } from "./arm.ts";
+import { ifPermitted } from "./errors.ts";
 import { type Notes, nameIn } from "./layout.ts";
 import { type Resource, resourceSchema, SHAPE_TAGS } from "./resources.ts";
 
@@ -22,7 +23,12 @@ function isOriginal(id: string, allocation: Allocation): boolean {
 }
 
 export async function discover(arm: Arm, installation: string): Promise<Allocation[]> {
-  const listings = await allToEnd(LISTINGS.map((path) => arm.list(`${arm.root}/${path}`, resourceSchema)));
+  const list = (path: string) => arm.list(`${arm.root}/${path}`, resourceSchema);
+  // After a growth that failed, only these tell how many nodes there were. Some users may not have any.
+  const addresses = ifPermitted(list("providers/Microsoft.Network/publicIPAddresses")).then(
+    (all) => all ?? [],
+  );
+  const listings = await allToEnd([addresses, ...LISTINGS.map(list)]);
   const groups = listings.at(-1) ?? [];
   const leaving = new Set(
     groups.filter(({ properties }) => properties?.provisioningState === "Deleting").map(groupOf),

@@ -44,7 +44,7 @@ export interface Site {
 
 export function layoutOf(root: string, allocation: Allocation, usersGroup: string | undefined) {
   const name = resourceName(allocation);
-  const notes = notesSchema.safeParse(allocation.notes).data;
+  const notes = allocation.notes === null ? undefined : notesSchema.parse(allocation.notes);
   const groupName = notes?.group ?? usersGroup ?? name;
   const group = `${root}/resourceGroups/${groupName}`;
   const compute = `${group}/providers/Microsoft.Compute`;

@@ -134,6 +134,16 @@ describe("a create", () => {
     expect(changes.map(({ method }) => method)).toEqual(Array(puts).fill("PUT"));
   });
 
+  test("of more nodes leaves a sweep enough to find their addresses by", async () => {
+    const { azure, provider, installation, config, launch, leftovers } = await onAzure();
+    const cluster = await launch();
+    azure.spoil("PUT", MACHINE, { status: 409, error: error("SkuNotAvailable") });
+    await failureOf(cluster.resize(2));
+    const [orphan] = (await provider.discover(installation, config)).allocations;
+    await provider.delete(orphan, cluster.operation);
+    expect(leftovers()).toEqual([]);
+  });
+
   test("that lacks a machine installs no driver on the others", async () => {
     const { azure, plan, all } = await onAzure();
     azure.spoil("PUT", /virtualMachines\/.*-1$/, { error: error("AllocationFailed") });
