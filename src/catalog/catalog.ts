@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { type Clock, systemClock } from "../base/clock.ts";
 import { errorMessage } from "../base/errors.ts";
 import { expandHome } from "../base/files.ts";
+import { HOUR_MS } from "../base/times.ts";
 import type { Config } from "../config/load.ts";
 import { AloftError, failure, toFailure } from "../protocol/failure.ts";
 import { WHOLE_CLOUD } from "../protocol/scopes.ts";
@@ -11,7 +12,6 @@ import { CsvReader } from "./csv.ts";
 import { download, HOSTED } from "./download.ts";
 import { type PriceList, parsePriceList } from "./price-list.ts";
 
-const HOUR_MS = 3_600_000;
 const FRESH_FOR_MS = 7 * HOUR_MS;
 const RETRY_AFTER_MS = HOUR_MS / 4;
 

@@ -24,8 +24,6 @@ export interface MachineType {
   accelerator: Accelerator | null;
   isArm: boolean;
   localDisk: { isNvme: boolean; totalGb: number } | null;
-  /** Azure's hypervisor generations, such as `V1,V2`. */
-  generation: string | null;
   readonly prices: Prices;
 }
 
@@ -141,7 +139,6 @@ function columnsOf(csv: CsvReader) {
     zone: csv.optionalColumn("AvailabilityZone"),
     gpuInfo: csv.optionalColumn("GpuInfo"),
     arch: csv.optionalColumn("Arch"),
-    generation: csv.optionalColumn("Generation"),
     nvme: csv.optionalColumn("NVMeSupported"),
     diskType: csv.optionalColumn("LocalDiskType"),
     diskSize: csv.optionalColumn("LocalDiskSize"),
@@ -157,7 +154,6 @@ function detailsOf(csv: CsvReader, columns: ReturnType<typeof columnsOf>) {
     name: csv.keptText(columns.name),
     isArm: csv.text(columns.arch).startsWith("arm") || ARM_ACCELERATORS.test(csv.text(columns.accelerator)),
     localDisk: hasSsd ? { isNvme: csv.text(columns.nvme).toLowerCase() === "true", totalGb } : null,
-    generation: csv.keptText(columns.generation) || null,
     prices,
   };
 }

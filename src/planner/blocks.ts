@@ -1,6 +1,7 @@
 // What a failure rules out, and whether waiting could help. Pure.
 import type { Failure, FailureClass, FailureScope } from "../protocol/failure.ts";
 import type { Offer } from "../protocol/offer.ts";
+import { EVERYWHERE, SHAPE_IN_REGION, SHAPE_IN_ZONE, WHOLE_CLOUD, WHOLE_REGION } from "../protocol/scopes.ts";
 import { shapeKey } from "./rank.ts";
 
 export interface Block {
@@ -10,15 +11,15 @@ export interface Block {
 
 /** For a provider that names no scope. */
 const USUAL_SCOPES: Partial<Record<FailureClass, FailureScope>> = {
-  quota: { place: "region", shape: "same" },
-  auth: { place: "cloud", shape: "any" },
-  permission: { place: "region", shape: "any" },
-  unsupported: { place: "cloud", shape: "any" },
-  internal: { place: "everywhere", shape: "any" },
+  quota: SHAPE_IN_REGION,
+  auth: WHOLE_CLOUD,
+  permission: WHOLE_REGION,
+  unsupported: WHOLE_CLOUD,
+  internal: EVERYWHERE,
 };
 
 export function scopeOf(failure: Failure): FailureScope {
-  return failure.scope ?? USUAL_SCOPES[failure.class] ?? { place: "zone", shape: "same" };
+  return failure.scope ?? USUAL_SCOPES[failure.class] ?? SHAPE_IN_ZONE;
 }
 
 export function isBlockedBy({ offer: failed, failure }: Block, offer: Offer): boolean {

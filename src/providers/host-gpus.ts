@@ -12,7 +12,7 @@ export interface Gpu {
 export const NVIDIA_SMI_ARGS = ["--query-gpu=index,name,memory.total", "--format=csv,noheader,nounits"];
 
 /** Specific names come before those that they begin with. */
-const MODELS =
+export const NVIDIA_MODELS =
   /\b(GB300|GB200|GH200|B300|B200|H200|H100|H800|H20|A100|A800|A10G|A10|A16|A30|A40|L40S|L40|L4|V100|P100|P40|P4|T4G|T4|K80|M60)\b/;
 
 export function parseNvidiaSmi(output: string): Gpu[] {
@@ -26,7 +26,7 @@ export function parseNvidiaSmi(output: string): Gpu[] {
 
 export function modelName(product: string, memoryGb: number | null): string {
   const text = product.toUpperCase();
-  const model = MODELS.exec(text)?.[1];
+  const model = NVIDIA_MODELS.exec(text)?.[1];
   if (model === "A100" && (memoryGb ?? 0) > 60) return "A100-80GB";
   if (model === "V100" && (memoryGb ?? 0) > 24) return "V100-32GB";
   const bare = text.replace(/\b(NVIDIA|GEFORCE|TESLA|QUADRO|GENERATION)\b/g, "").trim();

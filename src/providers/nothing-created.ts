@@ -2,7 +2,8 @@
 import { AloftError } from "../protocol/failure.ts";
 
 export function withNothingCreated(error: unknown): unknown {
-  return error instanceof AloftError ? new AloftError({ ...error.failure, code: "nothing_created" }) : error;
+  if (!(error instanceof AloftError)) return error;
+  return new AloftError({ ...error.failure, code: "nothing_created" }, { cause: error.cause });
 }
 
 /** For work that changes nothing, so that its failure needs no cleanup. */

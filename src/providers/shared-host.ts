@@ -9,6 +9,7 @@ import type { Resources } from "../task/types.ts";
 import { describeGpus, type Gpu, isWanted } from "./host-gpus.ts";
 import type { Allocation, Capabilities, GpuStock } from "./provider.ts";
 import { containerImageOf } from "./runtime/containers.ts";
+import { sliceType } from "./slice-types.ts";
 
 export interface Hardware {
   cpus: number;
@@ -71,7 +72,7 @@ export function sliceOf(
     accelerator = { name, count };
   }
 
-  const instanceType = `${cpus}CPU--${memoryGb}GB${accelerator ? `--${accelerator.name}:${accelerator.count}` : ""}`;
+  const instanceType = sliceType(cpus, memoryGb, accelerator);
   if (request.instanceType && request.instanceType !== instanceType) {
     return refuse(`has no instance type ${request.instanceType}`);
   }

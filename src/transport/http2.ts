@@ -9,7 +9,7 @@ export const FAILURE_HEADER = "aloft-failure";
 export const RESULT_HEADER = "aloft-result";
 export const NO_RESULT = "ok";
 /** Tasks may be 8 MB, and JSON can spell a character in six bytes. */
-export const MAX_MESSAGE_BYTES = 64 * 2 ** 20;
+const MAX_MESSAGE_BYTES = 64 * 2 ** 20;
 
 /** HTTP/2's default window of 64 KB would allow 1.3 MB/s at 50 ms. These allow 80. */
 export const SESSION_OPTIONS = {

@@ -1,7 +1,7 @@
 // The provider's work, and the SDK, which the server loads on first use.
 import type { AwsNodeSettings } from "../../agent/platforms/aws.ts";
+import type { CloudMethods } from "../lazy.ts";
 import type { Allocation, Operation, Provider, ProviderContext } from "../provider.ts";
-import type { HeavyPart } from "../vm/lazy.ts";
 import { CloudMachines } from "../vm/machines.ts";
 import { addressOf } from "./addresses.ts";
 import { Api } from "./api.ts";
@@ -30,7 +30,7 @@ import { Sessions } from "./session.ts";
 import { loginOf } from "./settings.ts";
 import { converge, LAG_MS } from "./waiting.ts";
 
-export function createAws(context: ProviderContext): HeavyPart & Required<Pick<Provider, "whyLost">> {
+export function createAws(context: ProviderContext): CloudMethods & Required<Pick<Provider, "whyLost">> {
   const { catalog } = context;
   const sessions = new Sessions();
   const machines = new CloudMachines(context);

@@ -9,6 +9,7 @@ import {
 import type { Catalog } from "../../catalog/catalog.ts";
 import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
 import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
+import { withNothingCreated } from "../nothing-created.ts";
 import type { Machine } from "../provider.ts";
 import type { CloudMachines } from "../vm/machines.ts";
 import { allocateAddresses, attachAddresses } from "./addresses.ts";
@@ -51,9 +52,7 @@ export async function createCluster(cluster: Cluster, tools: Tools): Promise<Mac
     if (!(await isLaunched(cluster))) plan = await makePlan(cluster, tools);
     if (plan) await createParameter(cluster);
   } catch (error) {
-    if (!isFirstTry || !(error instanceof AloftError) || error.failure.class === "unknown_outcome")
-      throw error;
-    throw new AloftError({ ...error.failure, code: "nothing_created" }, { cause: error.cause });
+    throw isFirstTry && !isFailure(error, "unknown_outcome") ? withNothingCreated(error) : error;
   }
   if (plan) await launch(cluster, plan);
   await grantRights(cluster, await runInstances(cluster));

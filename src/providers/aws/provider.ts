@@ -1,7 +1,7 @@
 // The part of the provider that every `status` loads. The SDK waits in bundle.ts until it is used.
 import type { Config } from "../../config/load.ts";
+import { CLOUD_METHODS, lazily, methodsOf } from "../lazy.ts";
 import type { Provider, ProviderContext } from "../provider.ts";
-import { lazyProvider } from "../vm/lazy.ts";
 import { hasLogin, loginProblem } from "./environment.ts";
 
 const capabilities: Provider["capabilities"] = {
@@ -17,21 +17,17 @@ const capabilities: Provider["capabilities"] = {
 
 /** Nodes are EC2 instances. */
 export function createAwsProvider(context: ProviderContext): Provider {
-  const load = async () => (await import("./bundle.ts")).createAws(context);
-  let loading: ReturnType<typeof load> | undefined;
-  const heavy = () => {
-    loading ??= load();
-    return loading;
-  };
+  const heavy = lazily(async () => (await import("./bundle.ts")).createAws(context));
   const places = async (config: Config) =>
     hasLogin() && config.aws?.capabilities?.includes("compute") !== false ? ["aws"] : [];
 
   return {
-    ...lazyProvider({ capabilities, places }, heavy),
+    capabilities,
+    places,
+    ...methodsOf(heavy, [...CLOUD_METHODS, "whyLost"]),
     async check(config) {
       const problem = loginProblem();
       return problem ? { enabled: false, found: [], failures: [problem] } : (await heavy()).check(config);
     },
-    whyLost: async (...args) => (await heavy()).whyLost(...args),
   };
 }

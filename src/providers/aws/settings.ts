@@ -5,11 +5,10 @@ import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
 import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Allocation } from "../provider.ts";
+import { namesIdentity } from "../remote-identity.ts";
 import { allLabels, type LabelRules, resourceName } from "../vm/labels.ts";
 import { type Login, loginFor, readSetting, settingForCluster } from "../vm/settings.ts";
 
-/** Both mean that no credentials are copied, which is what Aloft does anyway. */
-const OWN_IDENTITY = ["SERVICE_ACCOUNT", "NO_UPLOAD"];
 const commandsSchema = z.union([z.string(), z.array(z.union([z.string(), z.array(z.string())]))]).nullish();
 
 const LABEL_RULES: LabelRules = {
@@ -42,7 +41,7 @@ export function settingsOf({ aws = {} }: Config, clusterName: string): Settings 
     subnetNames: [aws.subnet_names ?? []].flat(),
     groupName: settingForCluster("aws.security_group_name", aws.security_group_name, clusterName),
     // An ARN ends with the name.
-    profileName: identity && !OWN_IDENTITY.includes(identity) ? identity.split("/").at(-1) : undefined,
+    profileName: namesIdentity(identity) ? identity.split("/").at(-1) : undefined,
     usesInternalIps: aws.use_internal_ips === true,
     encryptsDisk: aws.disk_encrypted === true,
     commands: (typeof commands === "string" ? [commands] : (commands ?? [])).map((command) =>

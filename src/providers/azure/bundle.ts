@@ -1,9 +1,9 @@
 // The provider's work, which the server loads on first use.
 import type { AzureSettings } from "../../agent/platforms/azure.ts";
 import { lastWordsIn } from "../../agent/platforms/azure-last-words.ts";
+import type { CloudMethods } from "../lazy.ts";
 import { beforeAnythingIsMade } from "../nothing-created.ts";
 import type { Allocation, Operation, ProviderContext } from "../provider.ts";
-import type { HeavyPart } from "../vm/lazy.ts";
 import { CloudMachines } from "../vm/machines.ts";
 import { loginFor } from "../vm/settings.ts";
 import { apiVersionOf } from "./api-versions.ts";
@@ -24,7 +24,7 @@ import { usersGroup } from "./settings.ts";
 import { Sizes } from "./sizes.ts";
 import { currentSubscription } from "./subscription.ts";
 
-export function createAzure(context: ProviderContext): HeavyPart {
+export function createAzure(context: ProviderContext): CloudMethods {
   const session = new Session();
   const machines = new CloudMachines(context);
   const tools = { catalog: context.catalog, sizes: new Sizes(), machines };

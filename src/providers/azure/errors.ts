@@ -11,7 +11,7 @@ interface Cause {
 }
 
 /** A failure that remembers Azure's codes, for callers to whom some are no failure. */
-export class AzureError extends AloftError {
+class AzureError extends AloftError {
   readonly codes: string[];
 
   constructor(failure: Failure, codes: string[]) {

@@ -1,7 +1,7 @@
 // The part of the provider that every `status` loads. The rest waits in bundle.ts until it is used.
 import type { Config } from "../../config/load.ts";
+import { CLOUD_METHODS, lazily, methodsOf } from "../lazy.ts";
 import type { Provider, ProviderContext } from "../provider.ts";
-import { lazyProvider } from "../vm/lazy.ts";
 import { findSubscription } from "./subscription.ts";
 
 const capabilities: Provider["capabilities"] = {
@@ -20,6 +20,6 @@ async function places(config: Config): Promise<string[]> {
 }
 
 export function createAzureProvider(context: ProviderContext): Provider {
-  const load = async () => (await import("./bundle.ts")).createAzure(context);
-  return lazyProvider({ capabilities, places }, load);
+  const heavy = lazily(async () => (await import("./bundle.ts")).createAzure(context));
+  return { capabilities, places, ...methodsOf(heavy, CLOUD_METHODS) };
 }

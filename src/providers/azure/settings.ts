@@ -3,12 +3,11 @@ import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
 import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Resources } from "../../task/types.ts";
+import { namesIdentity } from "../remote-identity.ts";
 import { settingForCluster } from "../vm/settings.ts";
 
 const MAX_DISK_GB = 4095;
 const GROUP_NAME = /^[-\p{L}\p{N}_().]{1,90}(?<!\.)$/u;
-/** Both leave the user's credentials where they are, as Aloft always does. */
-const DEFAULT_IDENTITIES = ["SERVICE_ACCOUNT", "NO_UPLOAD"];
 
 const unsupported = (what: string, next: string) =>
   failure("unsupported", `Aloft cannot honour ${what} on Azure.`, { next, scope: WHOLE_CLOUD });
@@ -35,7 +34,7 @@ function refuseLocalCredentials(identity: unknown): void {
 export function usersIdentity(config: Config, clusterName: string): string | undefined {
   const identity = settingForCluster("azure.remote_identity", config.azure?.remote_identity, clusterName);
   refuseLocalCredentials(identity);
-  return identity && !DEFAULT_IDENTITIES.includes(identity) ? identity : undefined;
+  return namesIdentity(identity) ? identity : undefined;
 }
 
 /** Every name that a setting gives to some cluster, where it may be a list of `cluster pattern: name`. */
@@ -49,7 +48,7 @@ export function namesIn(config: Config, key: "remote_identity" | "security_group
 export function usersIdentities(config: Config): string[] {
   const names = namesIn(config, "remote_identity");
   for (const name of names) refuseLocalCredentials(name);
-  return names.filter((name) => !DEFAULT_IDENTITIES.includes(name));
+  return names.filter(namesIdentity);
 }
 
 export function admitSettings(config: Config): void {

@@ -3,10 +3,10 @@ import type { GcpMachineSettings } from "../../agent/platforms/gcp.ts";
 import { allToEnd } from "../../base/async.ts";
 import type { Config } from "../../config/load.ts";
 import { AloftError } from "../../protocol/failure.ts";
+import type { CloudMethods } from "../lazy.ts";
 import { beforeAnythingIsMade } from "../nothing-created.ts";
 import type { Allocation, Machine, Operation, ProviderContext } from "../provider.ts";
 import { allLabels } from "../vm/labels.ts";
-import type { HeavyPart } from "../vm/lazy.ts";
 import { CloudMachines } from "../vm/machines.ts";
 import { loginFor } from "../vm/settings.ts";
 import { Api } from "./api/client.ts";
@@ -45,7 +45,7 @@ import { Tpus } from "./tpus.ts";
 
 const USER = "gcpuser";
 
-export function createGcp(context: ProviderContext, env: Environment): HeavyPart {
+export function createGcp(context: ProviderContext, env: Environment): CloudMethods {
   const credentials = new Credentials(env);
   const machines = new CloudMachines(context);
   const apiFor = ({ config, signal }: { config: Config; signal?: AbortSignal }) =>

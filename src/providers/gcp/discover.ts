@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { AloftError, type Failure } from "../../protocol/failure.ts";
 import type { Offer } from "../../protocol/offer.ts";
-import type { Allocation } from "../provider.ts";
+import { type Allocation, widestOfEach } from "../provider.ts";
 import { allocationFromLabels, LABELS } from "../vm/labels.ts";
 import type { Api } from "./api/client.ts";
 import { tolerate } from "./api/errors.ts";
@@ -33,7 +33,7 @@ export async function discover(api: Api, installation: string): Promise<Findings
   const ours = all.flatMap((found) => found.allocations).filter((one) => one.installation === installation);
   const failures = all.flatMap((found) => found.failures);
   return {
-    allocations: [...new Map(ours.map((allocation) => [allocation.id, allocation])).values()],
+    allocations: widestOfEach(ours),
     failures: [...new Map(failures.map((cause) => [cause.message, cause])).values()],
   };
 }

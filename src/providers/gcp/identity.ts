@@ -5,6 +5,7 @@ import type { Config } from "../../config/load.ts";
 import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
 import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Allocation, Operation } from "../provider.ts";
+import { namesIdentity } from "../remote-identity.ts";
 import { resourceName } from "../vm/labels.ts";
 import { settingForCluster } from "../vm/settings.ts";
 import type { Api } from "./api/client.ts";
@@ -41,8 +42,6 @@ export const OWN_ACCOUNT_PERMISSIONS = ["create", "get", "delete", "actAs"].map(
 );
 const NEW_ACCOUNT_PATIENCE_MS = 120_000;
 
-const OWN_IDENTITY = ["SERVICE_ACCOUNT", "NO_UPLOAD"];
-
 export interface NodeIdentity {
   email: string;
   /** To be given on each machine, where the account has no rights without it. */
@@ -56,7 +55,7 @@ export function namedAccount(config: Config, clusterName: string): string | unde
     workspaceSettings(config).remoteIdentity,
     clusterName,
   );
-  if (named === undefined || OWN_IDENTITY.includes(named)) return undefined;
+  if (!namesIdentity(named)) return undefined;
   if (/^[^@\s]+@[^@\s]+$/.test(named)) return named;
   throw failure("unsupported", `Aloft cannot honour \`gcp.remote_identity: ${named}\` on GCP.`, {
     next: "Leave it out, or give the email address of a service account.",

@@ -1,7 +1,7 @@
 // Read at every `status`, so all that needs Google's library is in bundle.ts.
 import type { Config } from "../../config/load.ts";
+import { CLOUD_METHODS, lazily, methodsOf } from "../lazy.ts";
 import type { Capabilities, Provider, ProviderContext } from "../provider.ts";
-import { lazyProvider } from "../vm/lazy.ts";
 import { type Environment, findLogin } from "./login.ts";
 import { workspaceSettings } from "./settings.ts";
 
@@ -19,6 +19,6 @@ export function createGcpProvider(context: ProviderContext, env: Environment = p
   async function places(config: Config): Promise<string[]> {
     return workspaceSettings(config).isForCompute && findLogin(env, config) ? ["gcp"] : [];
   }
-  const load = async () => (await import("./bundle.ts")).createGcp(context, env);
-  return lazyProvider({ capabilities, places }, load);
+  const heavy = lazily(async () => (await import("./bundle.ts")).createGcp(context, env));
+  return { capabilities, places, ...methodsOf(heavy, CLOUD_METHODS) };
 }

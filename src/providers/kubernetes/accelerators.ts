@@ -2,6 +2,7 @@
 import { isTpu, KNOWN_MODELS, manufacturerOf, memoryGbOf } from "../../catalog/accelerators.ts";
 import type { Accelerator } from "../../protocol/offer.ts";
 import type { AcceleratorRequest } from "../../task/types.ts";
+import { NVIDIA_MODELS } from "../host-gpus.ts";
 import { matchingModels } from "../pricing/models.ts";
 import { amountOf, type KubeNode } from "./api/objects.ts";
 
@@ -49,12 +50,9 @@ const PRODUCTS: Record<string, string[]> = {
   H100: ["NVIDIA-H100-80GB-HBM3", "NVIDIA-H100-PCIe", "NVIDIA-H100-NVL"],
 };
 
-const PRODUCT_MODEL =
-  /\b(GB300|GB200|GH200|B300|B200|H200|H100|H800|H20|A100|A800|A10G|A10|A16|A30|A40|L40S|L40|L4|V100|P100|P40|P4|T4G|T4|K80|M60)\b/;
-
 function modelOfProduct(product: string): string {
   const text = product.toUpperCase();
-  const model = PRODUCT_MODEL.exec(text)?.[1];
+  const model = NVIDIA_MODELS.exec(text)?.[1];
   if (!model) return text.replace(/(NVIDIA|GEFORCE)-/g, "").replace("RTX-", "RTX");
   // A slice of a card is not that card.
   const slice = /-MIG-.*/.exec(text)?.[0];

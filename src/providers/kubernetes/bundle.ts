@@ -35,6 +35,7 @@ export function createKubernetes(context: ProviderContext): Work {
     gpus: (...args) => survey.gpus(...args),
     discover: (...args) => survey.discover(...args),
     create: (...args) => pods.create(...args),
+    // A launch that was cut short takes up its pods again.
     start: (...args) => pods.create(...args),
     list: (...args) => pods.list(...args),
     delete: (...args) => pods.delete(...args),

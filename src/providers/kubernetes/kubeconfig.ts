@@ -7,6 +7,7 @@ import { ifExists } from "../../base/errors.ts";
 import { expandHome, readTextIfExists } from "../../base/files.ts";
 import { hostAndPort } from "../../base/ports.ts";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_REGION } from "../../protocol/scopes.ts";
 
 const IN_CLUSTER = "in-cluster";
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -110,7 +111,7 @@ export const WHERE_IT_IS_READ =
 function broken(what: string) {
   return failure("auth", `${what} in ${kubeconfigPaths().join(", ")}.`, {
     next: `\`kubectl config get-contexts\` lists the contexts. ${WHERE_IT_IS_READ}`,
-    scope: { place: "region", shape: "any" },
+    scope: WHOLE_REGION,
   });
 }
 

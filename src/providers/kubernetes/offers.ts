@@ -6,6 +6,7 @@ import type { Failure } from "../../protocol/failure.ts";
 import type { Accelerator, Offer } from "../../protocol/offer.ts";
 import type { AcceleratorRequest, Resources } from "../../task/types.ts";
 import type { OfferSearch } from "../provider.ts";
+import { parseSliceType, sliceType } from "../slice-types.ts";
 import { asOnKubernetes, canonicalModel, expectedSelectors, isMeant, OWN_LABEL } from "./accelerators.ts";
 import { describeAccelerators, type Host, type Usage } from "./hardware.ts";
 import { allowedHosts, holds, unmetSelector, untoleratedTaint } from "./placement.ts";
@@ -70,14 +71,10 @@ export function contextOffers(site: Site, request: Resources, nodes: number): Of
 
 function wishOf({ instanceType, cpus, memory, accelerator }: Resources): Wish | undefined {
   if (!instanceType) return { cpus, memory, accelerator: accelerator && asOnKubernetes(accelerator) };
-  const [, cores, gb, name, count] = /^([\d.]+)CPU--([\d.]+)GB(?:--(.+):(\d+))?$/.exec(instanceType) ?? [];
-  if (!(Number(cores) > 0 && Number(gb) > 0)) return undefined;
-  const named = name ? { name, count: Number(count), byMemory: null } : accelerator;
-  return {
-    cpus: { amount: Number(cores), atLeast: false },
-    memory: { amount: Number(gb), atLeast: false, perCpu: false },
-    accelerator: named && asOnKubernetes(named),
-  };
+  const needs = parseSliceType(instanceType);
+  if (!needs?.memory.amount) return undefined;
+  const named = needs.accelerator ?? accelerator;
+  return { ...needs, accelerator: named && asOnKubernetes(named) };
 }
 
 /** The model that was named comes before its variants. */
@@ -205,7 +202,7 @@ function offerOf(
   const hourlyCost = accelerator
     ? (rateOf(accelerator.name)?.[1] ?? 0) * accelerator.count
     : (pricing?.cpu ?? 0) * cpus + (pricing?.memory ?? 0) * memoryGb;
-  const instanceType = `${cpus}CPU--${memoryGb}GB${accelerator ? `--${accelerator.name}:${accelerator.count}` : ""}`;
+  const instanceType = sliceType(cpus, memoryGb, accelerator);
   return {
     cloud: "kubernetes",
     region: context,

@@ -62,8 +62,11 @@ export function fateOf(pod: Pod): Failure | undefined {
   const { reason, message, phase } = pod.status;
   const ended = mainStatus(pod)?.state.terminated;
   const lost = (code: string, what: string, detail?: string, next?: string): Failure => ({
-    ...{ class: "capacity", code, message: `Pod ${name} ${what}.` },
-    ...{ detail: detail?.trim(), next },
+    class: "capacity",
+    code,
+    message: `Pod ${name} ${what}.`,
+    detail: detail?.trim(),
+    next,
   });
 
   if (reason === "Evicted") return evictionOf(name, message?.trim() ?? "");

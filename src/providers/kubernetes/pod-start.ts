@@ -74,8 +74,12 @@ function pullObstacle(
   { settings }: Situation,
 ): Obstacle {
   const failure = (kind: Failure["class"], why: string, next: string, scope: Failure["scope"]): Failure => ({
-    ...{ class: kind, code: "image_pull", message: `The image ${image} could not be pulled: ${why}.` },
-    ...{ detail, next, scope },
+    class: kind,
+    code: "image_pull",
+    message: `The image ${image} could not be pulled: ${why}.`,
+    detail,
+    next,
+    scope,
   });
   const secrets = "A private image needs `imagePullSecrets` in `kubernetes.pod_config`.";
   if (reason === "ErrImageNeverPull") {

@@ -2,6 +2,7 @@
 import type { Config } from "../../config/load.ts";
 import { isFields, mergeSettings } from "../../config/merge.ts";
 import type { Failure } from "../../protocol/failure.ts";
+import { namesIdentity } from "../remote-identity.ts";
 import { Kubeconfig } from "./kubeconfig.ts";
 
 type Section = NonNullable<Config["kubernetes"]>;
@@ -52,9 +53,7 @@ export function mayWaitForRoom(settings: Settings): boolean {
 export function namedServiceAccount(settings: Settings): string | undefined {
   const { serviceAccountName, serviceAccount } = podSpecOf(settings);
   const named = serviceAccountName ?? serviceAccount ?? settings.remote_identity;
-  return typeof named === "string" && named !== "SERVICE_ACCOUNT" && named !== "NO_UPLOAD"
-    ? named
-    : undefined;
+  return namesIdentity(named) ? named : undefined;
 }
 
 export function whyUnhonoured(settings: Settings, context: string): Failure | undefined {

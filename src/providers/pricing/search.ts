@@ -1,7 +1,6 @@
 // From a price list and a request to a bounded list of offers, or to the reason that there are none.
 import type { Catalog, ZoneNames } from "../../catalog/catalog.ts";
 import type { MachineType, Place, PriceList } from "../../catalog/price-list.ts";
-import type { Config } from "../../config/load.ts";
 import type { Offer } from "../../protocol/offer.ts";
 import type { Resources } from "../../task/types.ts";
 import type { OfferSearch, Provider } from "../provider.ts";
@@ -18,23 +17,16 @@ const OTHER_TYPE_MARKUP = 2;
 /** Each place that may be used, with its zone as the user writes it. */
 type Places = Map<Place, string | null>;
 
-/**
- * A cloud's `Provider.offers`. `zoneNames` is for AWS, where each account has its own names for zones;
- * a zone that it leaves out is not offered.
- */
-export function catalogOffers(
-  catalog: Catalog,
-  rules: PricingRules,
-  zoneNames?: (config: Config) => Promise<ZoneNames>,
-): Provider["offers"] {
+/** A cloud's `Provider.offers`. */
+export function catalogOffers(catalog: Catalog, rules: PricingRules): Provider["offers"] {
   return async (request, nodes, config) => {
     const { content: list, notes } = await catalog.prices(rules.cloud, config);
-    const names = zoneNames ? await zoneNames(config) : catalog.zoneNames(rules.cloud, config);
+    const names = catalog.zoneNames(rules.cloud, config);
     return { ...searchOffers(list, rules, request, nodes, names), notes };
   };
 }
 
-/** Pure. */
+/** Pure. `zoneNames` is for AWS, where each account has its own. A zone that it leaves out is not offered. */
 export function searchOffers(
   list: PriceList,
   rules: PricingRules,

@@ -6,6 +6,7 @@ import type { Readable, Writable } from "node:stream";
 import { ignore, settlesWithin } from "../../base/async.ts";
 import { plural } from "../../base/words.ts";
 import { type AloftError, failure } from "../../protocol/failure.ts";
+import { SHAPE_IN_ZONE } from "../../protocol/scopes.ts";
 
 /** The only command that is sent. It means the same to every login shell, and scripts follow on its stdin. */
 export const BASH_COMMAND = ["bash", "--norc", "-s"];
@@ -196,7 +197,7 @@ export async function withinTime<T>(channel: Channel, work: Promise<T>, timeoutM
 }
 
 /** One machine's trouble says nothing about the other offers of its place. */
-export const ONE_MACHINE = { place: "zone", shape: "same" } as const;
+export const ONE_MACHINE = SHAPE_IN_ZONE;
 
 /** A script's `name value` lines. A name may come many times. */
 export function parseReport(stdout: string) {

@@ -29,7 +29,7 @@ export function ensureKeyPair(path: string): KeyPair {
   const isWhole = privateKey.includes("-----END") && content.subarray(0, HEADER.length).equals(HEADER);
   if (!isWhole || !publicPart.includes(TYPE)) {
     throw failure("system", `The SSH key in ${path} is damaged.`, {
-      next: "Delete the file, and Aloft will make a new key.",
+      next: "Restore it from a backup. If you delete it, Aloft makes a new key, which the machines that exist do not know.",
     });
   }
   return { privateKey, publicKey: `${TYPE} ${publicPart.toString("base64")}` };

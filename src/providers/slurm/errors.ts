@@ -1,9 +1,10 @@
 // What Slurm's commands say when they fail, as failures. Pure.
-import type { Failure, FailureScope } from "../../protocol/failure.ts";
+import type { Failure } from "../../protocol/failure.ts";
+import { SHAPE_IN_ZONE, WHOLE_REGION, WHOLE_ZONE } from "../../protocol/scopes.ts";
 
-export const THIS_SHAPE: FailureScope = { place: "zone", shape: "same" };
-const WHOLE_PARTITION: FailureScope = { place: "zone", shape: "any" };
-export const WHOLE_CLUSTER: FailureScope = { place: "region", shape: "any" };
+export const THIS_SHAPE = SHAPE_IN_ZONE;
+const WHOLE_PARTITION = WHOLE_ZONE;
+export const WHOLE_CLUSTER = WHOLE_REGION;
 
 const MAX_DETAIL_LENGTH = 400;
 const CHECK_CONTROLLER = "Run `scontrol ping` on its login host, and try again.";

@@ -6,6 +6,7 @@ import * as z from "zod";
 import { expandHome, readTextIfExists } from "../../base/files.ts";
 import type { Config } from "../../config/load.ts";
 import { failure } from "../../protocol/failure.ts";
+import { WHOLE_REGION } from "../../protocol/scopes.ts";
 import { BASH_COMMAND, type Channel, lastLine, startSession } from "../runtime/channel.ts";
 import { sshChannel } from "../runtime/ssh-channel.ts";
 import { effectiveUser, sshSettings, type Target } from "../runtime/ssh-route.ts";
@@ -64,7 +65,7 @@ export class Logins {
     }
     throw failure("invalid_request", `Slurm cluster ${name} is no longer in ${LOGINS_FILE}.`, {
       next: `Put \`Host ${name}\` back there.`,
-      scope: { place: "region", shape: "any" },
+      scope: WHOLE_REGION,
     });
   }
 }

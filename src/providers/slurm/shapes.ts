@@ -2,6 +2,7 @@
 import type { Offer } from "../../protocol/offer.ts";
 import type { AcceleratorRequest, Resources } from "../../task/types.ts";
 import { isWanted } from "../host-gpus.ts";
+import { parseSliceType, sliceType } from "../slice-types.ts";
 import type { NodeGpus, Partition, SlurmNode } from "./inventory.ts";
 
 const DEFAULT_CPUS = 2;
@@ -53,11 +54,12 @@ function shapeOn(nodes: SlurmNode[], needs: Needs, kind: NodeGpus | null, count:
     (node) =>
       gpusOn(node, "free") >= gpuCount && node.freeCpus >= cpus && node.freeMemoryMb >= memoryGb * MB_PER_GB,
   );
+  const accelerator = kind && { name: kind.name, count: gpuCount };
   const shape = {
-    instanceType: `${cpus}CPU--${memoryGb}GB${kind ? `--${kind.name}:${gpuCount}` : ""}`,
+    instanceType: sliceType(cpus, memoryGb, accelerator),
     cpus,
     memoryGb: memoryGb || null,
-    accelerator: kind && { name: kind.name, count: gpuCount },
+    accelerator,
     gres: kind && ["gpu", ...(kind.type ? [kind.type] : []), gpuCount].join(":"),
     hasRoom: free.length >= count,
   };
@@ -75,14 +77,8 @@ function sizeOn(node: SlurmNode, needs: Needs, share: number): { cpus: number; m
   return { cpus, memoryGb: Math.min(usualGb, Math.floor((node.memoryMb / MB_PER_GB) * share)) };
 }
 
-/** What a name such as `4CPU--16GB--H100:1` asks for. */
+/** Slurm gives only whole CPUs. */
 export function needsOfType(instanceType: string): Needs | undefined {
-  const [, cpus, memoryGb, name, count] =
-    /^(\d+)CPU--(\d+(?:\.\d+)?)GB(?:--(.+):(\d+))?$/.exec(instanceType) ?? [];
-  if (cpus === undefined) return undefined;
-  return {
-    cpus: { amount: Number(cpus), atLeast: false },
-    memory: { amount: Number(memoryGb), atLeast: false, perCpu: false },
-    accelerator: name ? { name, count: Number(count), byMemory: null } : null,
-  };
+  const needs = parseSliceType(instanceType);
+  return Number.isInteger(needs?.cpus.amount) ? needs : undefined;
 }

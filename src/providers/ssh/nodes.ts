@@ -4,6 +4,7 @@ import { NO_CONTAINER } from "../../agent/container/order.ts";
 import { allToEnd, Limiter } from "../../base/async.ts";
 import type { PoolHost } from "../../config/node-pools.ts";
 import { AloftError, failure, isFailure } from "../../protocol/failure.ts";
+import { WHOLE_REGION } from "../../protocol/scopes.ts";
 import type { Allocation, Machine, Operation } from "../provider.ts";
 import { ONE_MACHINE } from "../runtime/channel.ts";
 import type { RemoteAgent } from "../runtime/remote-agent.ts";
@@ -162,7 +163,7 @@ export class Nodes {
     if (pool) return pool.hosts;
     throw failure("invalid_request", `There is no longer an SSH pool named ${offer.region}.`, {
       next: "Run `aloft check ssh`.",
-      scope: { place: "region", shape: "any" },
+      scope: WHOLE_REGION,
     });
   }
 }

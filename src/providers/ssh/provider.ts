@@ -1,4 +1,5 @@
 import { allToEnd } from "../../base/async.ts";
+import type { Config } from "../../config/load.ts";
 import { loadNodePools, type NodePool } from "../../config/node-pools.ts";
 import { type Failure, failure, toFailure } from "../../protocol/failure.ts";
 import type { Allocation, Provider, ProviderCheck, ProviderContext } from "../provider.ts";
@@ -23,6 +24,14 @@ export function createSshProvider(context: ProviderContext): Provider {
   const agent = new RemoteAgent(context);
   const nodes = new Nodes(hosts, agent);
 
+  /** As they are now, whatever was seen a moment ago. */
+  function surveyAfresh(pools: NodePool[], config: Config) {
+    hosts.forget(pools.flatMap((pool) => pool.hosts));
+    return Promise.all(
+      pools.map(async (pool) => ({ name: pool.name, ...(await hosts.survey(pool.hosts, config)) })),
+    );
+  }
+
   const list: Provider["list"] = async (allocation, { config, signal }) => {
     const found = seatsOf(allocation).map(async (seat) => {
       const node = await findNode(hosts.channel(seat.host, config), nodeId(allocation, seat.index), signal);
@@ -42,12 +51,7 @@ export function createSshProvider(context: ProviderContext): Provider {
       try {
         const pools = hosts.pools(config);
         if (pools.length === 0) result.failures.push(NO_POOLS);
-        hosts.forget(pools.flatMap((pool) => pool.hosts));
-        const surveys = pools.map(async ({ name, hosts: listed }) => ({
-          name,
-          ...(await hosts.survey(listed, config)),
-        }));
-        for (const { name, seen, failures } of await Promise.all(surveys)) {
+        for (const { name, seen, failures } of await surveyAfresh(pools, config)) {
           result.failures.push(...failures);
           for (const { host, platform, hardware, claimed } of seen) {
             const unfit = whyUnfit({ label: hostLabel(host) }, platform);
@@ -92,10 +96,7 @@ export function createSshProvider(context: ProviderContext): Provider {
       const pools = hosts.pools(config);
       const wanted = pools.filter((pool) => region === null || pool.name === region);
       if (wanted.length === 0) return { stock: [], failures: [noSuchPool(region, pools)] };
-      hosts.forget(wanted.flatMap((pool) => pool.hosts));
-      const surveys = await Promise.all(
-        wanted.map(async ({ name, hosts: listed }) => ({ name, ...(await hosts.survey(listed, config)) })),
-      );
+      const surveys = await surveyAfresh(wanted, config);
       const stock = surveys.flatMap(({ name, seen }) =>
         distinctMachines(seen).flatMap(({ host, hardware, claimed }) =>
           stockOf(hardware, claimed).map((gpus) => ({ ...gpus, region: name, node: host.address })),

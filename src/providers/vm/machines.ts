@@ -27,11 +27,9 @@ import { RemoteAgent } from "../runtime/remote-agent.ts";
 import { soleNodeSpec } from "../runtime/sole-node.ts";
 import { sshChannel } from "../runtime/ssh-channel.ts";
 import { ensureKeyPair, type KeyPair, keyPairFromSeed } from "../runtime/ssh-keys.ts";
-import { configPath } from "../runtime/ssh-route.ts";
+import { configPath, sshSettings } from "../runtime/ssh-route.ts";
 import { bootScript } from "./boot-script.ts";
 import type { Login } from "./settings.ts";
-
-const DEFAULT_CONNECT_TIMEOUT_SECONDS = 10;
 
 export interface Visit {
   allocation: Allocation;
@@ -83,10 +81,9 @@ export class CloudMachines {
       ...(login.proxyCommand && { ProxyCommand: login.proxyCommand }),
     };
     const identityFiles = [this.#loginKeyFile()];
-    const seconds = operation.config.provision?.ssh_timeout ?? DEFAULT_CONNECT_TIMEOUT_SECONDS;
     const channel = sshChannel(
       { address: machine.externalIp, user: login.user, port: 22, identityFiles, options },
-      { home: this.#home, connectTimeoutSeconds: Math.max(1, Math.ceil(seconds)) },
+      sshSettings(this.#home, operation.config),
     );
     try {
       if (!machine.externalIp) throw failure("unreachable", `Machine ${machine.id} has no address.`);

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { planTasks } from "../../../src/clusters/plan-tasks.ts";
 import { egressRates, survey } from "../../../src/clusters/survey.ts";
 import { AWS_PRICING } from "../../../src/providers/aws/pricing.ts";
-import { catalogOffers } from "../../../src/providers/pricing/search.ts";
+import { searchOffers } from "../../../src/providers/pricing/search.ts";
 import { Providers } from "../../../src/providers/registry.ts";
 import { HEADER, priceList, SMALL_CATALOG } from "../../support/prices.ts";
 import { scratch } from "../../support/scratch.ts";
@@ -81,18 +81,15 @@ test("an autostop passes over machines that cannot stop", async () => {
 
 test("a cloud's provider answers from the catalog, and the cap holds even if a provider overlooks it", async () => {
   const { providers, config } = small();
-  const fromCatalog = catalogOffers(
-    providers.catalog,
-    AWS_PRICING,
-    async () =>
-      new Map([
-        ["use1-az1", "us-east-1f"],
-        ["euw1-az1", "eu-west-1c"],
-      ]),
-  );
+  const { content: list } = await providers.catalog.prices("aws", config);
+  const zoneNames = new Map([
+    ["use1-az1", "us-east-1f"],
+    ["euw1-az1", "eu-west-1c"],
+  ]);
   const provider = {
     capabilities: { stop: true },
-    offers: (request, ...rest) => fromCatalog({ ...request, maxHourlyCost: null }, ...rest),
+    offers: async (request, nodes) =>
+      searchOffers(list, AWS_PRICING, { ...request, maxHourlyCost: null }, nodes, zoneNames),
   };
   const registered = new Providers([{ name: "aws", displayName: "AWS", load: async () => provider }], {});
   const under = (cap) =>

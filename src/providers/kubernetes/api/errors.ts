@@ -4,9 +4,10 @@ import * as z from "zod";
 import { errorCode, errorMessage } from "../../../base/errors.ts";
 import { quote } from "../../../base/shell.ts";
 import { AloftError, type Failure, type FailureClass } from "../../../protocol/failure.ts";
-import { SHAPE_IN_REGION } from "../../../protocol/scopes.ts";
+import { SHAPE_IN_REGION, WHOLE_REGION } from "../../../protocol/scopes.ts";
 
-export const WHOLE_CONTEXT = { place: "region", shape: "any" } as const;
+/** A context is its offers' region. */
+export const WHOLE_CONTEXT = WHOLE_REGION;
 const MAX_DETAIL_LENGTH = 600;
 
 /** What was asked of the API server, in the words of RBAC. */

@@ -123,8 +123,12 @@ export class Namespace {
     const [main, subresource] = resource.split("/");
     const namespace = isClusterWide ? undefined : this.namespace;
     const { status } = await this.#ask(reviewSchema, {
-      ...{ context: this.context, namespace: null, signal: this.signal },
-      ...{ verb: "create", resource: "selfsubjectaccessreviews", method: "POST" },
+      context: this.context,
+      namespace: null,
+      signal: this.signal,
+      verb: "create",
+      resource: "selfsubjectaccessreviews",
+      method: "POST",
       path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
       body: {
         apiVersion: "authorization.k8s.io/v1",
