@@ -90,3 +90,13 @@ export class Limiter {
     }
   }
 }
+
+/** Does `work` for `limit` items at a time. As in `allToEnd`, every item has its turn, even after one has failed. */
+export function mapToEnd<Item, Result>(
+  items: readonly Item[],
+  limit: number,
+  work: (item: Item, index: number) => Promise<Result>,
+): Promise<Result[]> {
+  const limiter = new Limiter(limit);
+  return allToEnd(items.map((item, index) => limiter.run(() => work(item, index))));
+}

@@ -9,6 +9,7 @@ import {
   type IpPermission,
   type SecurityGroup,
 } from "@aws-sdk/client-ec2";
+import { boundsOf } from "../../base/ports.ts";
 import { failure } from "../../protocol/failure.ts";
 import { WHOLE_REGION } from "../../protocol/scopes.ts";
 import { LABELS, resourceName } from "../vm/labels.ts";
@@ -93,17 +94,12 @@ function admitsAddresses({ IpRanges = [], PrefixListIds = [] }: IpPermission): b
 }
 
 function covers({ IpProtocol, FromPort = 0, ToPort = 0 }: IpPermission, range: string): boolean {
-  const [from, to] = boundsOf(range);
-  return IpProtocol === "-1" || (IpProtocol === "tcp" && FromPort <= from && to <= ToPort);
-}
-
-function boundsOf(range: string): [number, number] {
-  const [from = 0, to = from] = range.split("-").map(Number);
-  return [from, to];
+  const { first, last } = boundsOf(range);
+  return IpProtocol === "-1" || (IpProtocol === "tcp" && FromPort <= first && last <= ToPort);
 }
 
 function fromAnywhere(range: string): IpPermission {
-  const [FromPort, ToPort] = boundsOf(range);
+  const { first: FromPort, last: ToPort } = boundsOf(range);
   return { IpProtocol: "tcp", FromPort, ToPort, IpRanges: [{ CidrIp: "0.0.0.0/0" }] };
 }
 

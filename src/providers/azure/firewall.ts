@@ -1,9 +1,11 @@
 // The cluster's network security group: SSH, the nodes' own traffic, and the head's open ports.
+
+import { boundsOf } from "../../base/ports.ts";
 import { failure } from "../../protocol/failure.ts";
 import { forEachNode, type NodeLayout, type Site } from "./layout.ts";
 import { addressesOf } from "./network.ts";
 import { ensure } from "./resources.ts";
-import { assertPortsOpen, boundsOf } from "./users-firewall.ts";
+import { assertPortsOpen } from "./users-firewall.ts";
 
 const PRIORITIES = { ssh: 1000, nodes: 1010, ports: 1020, rest: 4096 };
 

@@ -1,6 +1,6 @@
 // Where everything of a cluster's is. All names follow from the allocation, so nothing depends on a listing.
 import * as z from "zod";
-import { allToEnd, Limiter } from "../../base/async.ts";
+import { mapToEnd } from "../../base/async.ts";
 import type { Allocation, Operation } from "../provider.ts";
 import { resourceName } from "../vm/labels.ts";
 import type { Arm } from "./arm.ts";
@@ -79,8 +79,7 @@ export function forEachNode<T>(
   { nodes }: Pick<Layout, "nodes">,
   work: (node: NodeLayout) => Promise<T>,
 ): Promise<T[]> {
-  const limiter = new Limiter(NODES_AT_ONCE);
-  return allToEnd(nodes.map((node) => limiter.run(() => work(node))));
+  return mapToEnd(nodes, NODES_AT_ONCE, work);
 }
 
 export function nameIn(id: string): string {

@@ -1,5 +1,6 @@
 // The security group that `azure.security_group_name` names. It serves other machines too, so it is never changed.
 import * as z from "zod";
+import { boundsOf, expandPorts } from "../../base/ports.ts";
 import { failure } from "../../protocol/failure.ts";
 import { WHOLE_REGION } from "../../protocol/scopes.ts";
 import { settingForCluster } from "../vm/settings.ts";
@@ -7,7 +8,6 @@ import { nameIn, type Site } from "./layout.ts";
 import { findSuppliedIn, suppliedSchema } from "./supplied.ts";
 
 const SSH_PORT = "22";
-const MAX_PORT = 65_535;
 
 const ruleSchema = z.object({
   priority: z.number(),
@@ -63,7 +63,7 @@ function assertLetsIn({ operation }: Site, group: Group, ports: string[]): void 
     const deciding = rules.find((rule) => covers(rule, port));
     return deciding ? allows(deciding) : isOpenByDefault(port);
   };
-  const closed = ports.filter((range) => !portsIn(range).every(isOpen));
+  const closed = ports.filter((range) => !expandPorts([range]).every(isOpen));
   if (closed.length === 0) return;
   const message = `The security group ${nameIn(group.id)} does not let in TCP port ${closed.join(", ")}.`;
   throw failure("invalid_request", message, {
@@ -82,16 +82,7 @@ function appliesToAll({ sourceAddressPrefix, destinationAddressPrefix }: Rule): 
 
 function covers({ destinationPortRange, destinationPortRanges }: Rule, port: number): boolean {
   const ranges = destinationPortRange ? [destinationPortRange] : (destinationPortRanges ?? []);
-  return ranges.map(boundsOf).some(({ first, last }) => first <= port && port <= last);
-}
-
-export function boundsOf(range: string): { first: number; last: number } {
-  if (range === "*") return { first: 0, last: MAX_PORT };
-  const [first = 0, last = first] = range.split("-").map(Number);
-  return { first, last };
-}
-
-function portsIn(range: string): number[] {
-  const { first, last } = boundsOf(range);
-  return Array.from({ length: last - first + 1 }, (_, offset) => first + offset);
+  return (
+    ranges.includes("*") || ranges.map(boundsOf).some(({ first, last }) => first <= port && port <= last)
+  );
 }

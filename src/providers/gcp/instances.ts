@@ -1,6 +1,6 @@
 // An allocation's Compute Engine machines.
 import * as z from "zod";
-import { allToEnd, Limiter } from "../../base/async.ts";
+import { mapToEnd } from "../../base/async.ts";
 import type { Allocation, Machine, Operation } from "../provider.ts";
 import { allLabels, LABELS, resourceName } from "../vm/labels.ts";
 import type { Api } from "./api/client.ts";
@@ -62,7 +62,6 @@ export class Instances implements Fleet {
   readonly #operation: Operation;
   readonly #scope: string;
   readonly #paths: string;
-  readonly #limiter = new Limiter(CHANGES_AT_ONCE);
 
   constructor(api: Api, allocation: Allocation, operation: Operation) {
     this.#api = api;
@@ -161,7 +160,7 @@ export class Instances implements Fleet {
   }
 
   #each<T>(items: T[], work: (item: T) => Promise<unknown>): Promise<unknown> {
-    return allToEnd(items.map((item) => this.#limiter.run(() => work(item))));
+    return mapToEnd(items, CHANGES_AT_ONCE, work);
   }
 
   #awaitChanges(): Promise<void> {

@@ -1,7 +1,7 @@
 // The life of a cluster's pods.
 
 import { LAST_WORDS_KEY } from "../../agent/platforms/pod-files.ts";
-import { allToEnd, Limiter } from "../../base/async.ts";
+import { allToEnd, mapToEnd } from "../../base/async.ts";
 import { AloftError, type Failure, failure, isFailure } from "../../protocol/failure.ts";
 import { SHAPE_IN_REGION } from "../../protocol/scopes.ts";
 import type { Allocation, Machine, Operation } from "../provider.ts";
@@ -39,12 +39,6 @@ const DOWN_GRACE_SECONDS = 5;
 /** A node reports why it ended a pod only once the container has gone. */
 const REPORT_DELAY_MS = 10_000;
 
-/** Every item has its turn, even after one has failed. */
-function forAll<Item, Result>(items: Item[], limit: number, work: (item: Item) => Promise<Result>) {
-  const limiter = new Limiter(limit);
-  return allToEnd(items.map((item) => limiter.run(() => work(item))));
-}
-
 export class Pods {
   readonly #contexts: Contexts;
   readonly #watches: PodWatches;
@@ -72,12 +66,12 @@ export class Pods {
         // The role names the pods that it may delete, and making it anew takes no further right.
         if (from > 0) await namespace.delete(ROLES, sharedName(allocation)).catch(tolerate(403));
         const blueprint = await prepare(namespace, allocation, settings);
-        await forAll(missing, CALLS_AT_ONCE, (index) =>
+        await mapToEnd(missing, CALLS_AT_ONCE, (index) =>
           namespace.create(PODS, podManifest(blueprint, index)),
         );
       }
       const running = await awaitPods({ namespace, pods, settings }, allocation, operation);
-      await forAll(running.slice(from), DELIVERIES_AT_ONCE, (pod) =>
+      await mapToEnd(running.slice(from), DELIVERIES_AT_ONCE, (pod) =>
         this.#agents.equip(namespace, allocation, pod, operation),
       ).catch(async (error) => {
         if (!isFailure(error, "unreachable", "transient", "not_found")) throw error;
@@ -198,7 +192,7 @@ async function deletePods(namespace: Namespace, pods: Pod[], selection: Selectio
   const optionsFor = (pod: Pod) => ({
     gracePeriodSeconds: pod.status.phase === "Pending" ? 0 : DOWN_GRACE_SECONDS,
   });
-  await forAll(pods, CALLS_AT_ONCE, (pod) => namespace.delete(PODS, pod.metadata.name, optionsFor(pod)));
+  await mapToEnd(pods, CALLS_AT_ONCE, (pod) => namespace.delete(PODS, pod.metadata.name, optionsFor(pod)));
   if (pods.length > 0) await awaitGone(namespace, PODS, selection);
 }
 

@@ -3,7 +3,7 @@ import { isIP } from "node:net";
 import { posix } from "node:path";
 import type { NodeSpec } from "../../agent/node-folder.ts";
 import type { SlurmNodeSettings } from "../../agent/platforms/slurm.ts";
-import { allToEnd, Limiter } from "../../base/async.ts";
+import { mapToEnd } from "../../base/async.ts";
 import { quote } from "../../base/shell.ts";
 import { failure } from "../../protocol/failure.ts";
 import { type Channel, parseReport, type Report, runScript } from "../runtime/channel.ts";
@@ -49,8 +49,7 @@ export async function makeNodes(order: Order, notes: Notes, job: SlurmJob, agent
   // The head goes first, so that the runtime is delivered once to the folder that all share.
   const [head = "", ...workers] = listed.all("node");
   const first = await make(head, 0);
-  const turns = new Limiter(PARALLEL_NODES);
-  return [first, ...(await allToEnd(workers.map((name, at) => turns.run(() => make(name, at + 1)))))];
+  return [first, ...(await mapToEnd(workers, PARALLEL_NODES, (name, at) => make(name, at + 1)))];
 }
 
 /** The address that the node's name stands for is the one on the cluster's own network. */

@@ -5,6 +5,7 @@ import { failure } from "../../protocol/failure.ts";
 import type { Offer } from "../../protocol/offer.ts";
 import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { Allocation } from "../provider.ts";
+import type { Cloud } from "./settings.ts";
 
 export const LABELS = {
   installation: "aloft-installation",
@@ -45,7 +46,7 @@ export interface LabelRules {
 export function allLabels(
   allocation: Allocation,
   config: Config,
-  cloud: "aws" | "gcp" | "azure",
+  cloud: Cloud,
   rules: LabelRules,
 ): Record<string, string> {
   const refuse = (message: string, next: string) =>

@@ -6,7 +6,8 @@ import { failure } from "../../protocol/failure.ts";
 import { WHOLE_CLOUD } from "../../protocol/scopes.ts";
 import type { OfferSearch } from "../provider.ts";
 
-type Cloud = "aws" | "gcp" | "azure";
+/** Those whose section of the config has these settings, and `labels`. */
+export type Cloud = "aws" | "gcp" | "azure";
 
 export interface Login {
   /** The boot script makes this account if the image lacks it. */
