@@ -1,6 +1,6 @@
 // Every way in which EC2 is known to fail, through the SDK's real client.
 import { DescribeSecurityGroupsCommand } from "@aws-sdk/client-ec2";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { failureOf, gpus } from "../support/conformance.ts";
 import { writeFiles } from "../support/scratch.ts";
 import { awsDriver, credentialsFile } from "./aws-bed.ts";
@@ -390,6 +390,15 @@ describe("a cluster that exists", () => {
     await provider.delete(allocations[0], cluster.operation);
     expect(await account.leftovers()).toEqual([]);
   });
+});
+
+test("a proxy that is no address is named, without its password", async () => {
+  const { provider, config } = await awsDriver();
+  vi.stubEnv("HTTPS_PROXY", "http://me:hunter2@");
+  vi.stubEnv("NO_PROXY", "other.test");
+  expect((await provider.check(config)).failures).toMatchObject([
+    { class: "invalid_request", message: "HTTPS_PROXY is not an http:// or https:// URL." },
+  ]);
 });
 
 describe("credentials", () => {
