@@ -77,7 +77,8 @@ test("the user's change between a read and a write is kept", async () => {
 test("a sweep takes back a grant whose reply was lost, after the machines have gone", async () => {
   const { cloud, launch, share, sweep, writes, rights, bindings } = await withBuckets();
   const cluster = await launch();
-  cloud.inject("Buckets.SetPolicy", { loseReply: true }, 3);
+  cloud.inject("Buckets.SetPolicy", { loseReply: true });
+  cloud.inject("Buckets.SetPolicy", { refusal: computeError(503, "backendError", "Try again.") });
   expect(await failureOf(share(cluster, writes("data")))).toMatchObject({ class: "unknown_outcome" });
   expect(rights(cluster, "data")).toEqual(WRITE);
   cloud.compute.instances.clear();

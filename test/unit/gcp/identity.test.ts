@@ -47,7 +47,8 @@ test("launches race to set up an empty project, and keep what its policy had", a
 test("a new account is waited for, and made once", async () => {
   const { cloud, launch, plan } = await gcpDriver();
   await (await launch()).delete();
-  cloud.inject("Iam.CreateAccount", { loseReply: true }, 3);
+  cloud.inject("Iam.CreateAccount", { loseReply: true });
+  cloud.inject("Iam.CreateAccount", { refusal: computeError(503, "backendError", "Try again.") });
   const cluster = await plan();
   expect((await failureOf(cluster.create())).class).toBe("unknown_outcome");
 
