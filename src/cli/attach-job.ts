@@ -1,18 +1,16 @@
 // Following a managed job. The job is the server's, so leaving never harms it.
 
-import { ignore } from "../base/async.ts";
+import { ignore, Notifier } from "../base/async.ts";
 import type { Client } from "../client/client.ts";
 import type { TimelineEvent } from "../protocol/api.ts";
 import { failure } from "../protocol/failure.ts";
 import { isFinal, type JobExplanation, type ManagedTask } from "../protocol/managed-jobs.ts";
-import { detachable } from "./attach.ts";
+import { endsMidLine, tailNotice } from "./attach.ts";
 import { EXIT, usageError } from "./exit-codes.ts";
 import { statusSpan } from "./output/format.ts";
 import { eventText, MARKS } from "./output/timeline.ts";
 import type { Ui } from "./output/ui.ts";
 import { parseJobIds } from "./selection.ts";
-
-const NEWLINE = 10;
 
 export function managedJobHints(id: number): Record<string, string> {
   return {
@@ -54,51 +52,75 @@ interface Attachment {
 }
 
 /** Copies the job's log out and tells how it ended. Gives undefined if the reader left first. */
-export function attachToJob(ui: Ui, aloft: Client, job: JobExplanation, attachment: Attachment) {
+export async function attachToJob(ui: Ui, aloft: Client, job: JobExplanation, attachment: Attachment) {
   const { job_id: id } = job;
-  return detachable(ui, "Detached. The job is not affected.", managedJobHints(id), async () => {
-    const ended = new AbortController();
-    if (attachment.follow)
-      showProgress(ui, eventsOf(aloft, id, attachment.afterEvent, ended.signal)).catch(ignore);
-    try {
-      for (const { task_id: index } of attachment.task ? [attachment.task] : job.tasks) {
-        if (!(await copyLog(ui, aloft, id, index, attachment))) return undefined;
-      }
-    } finally {
-      ended.abort();
-      ui.progress.endAll();
+  const uncopied = new Set((attachment.task ? [attachment.task] : job.tasks).map((task) => task.task_id));
+  const copies = new Notifier();
+  const ended = new AbortController();
+  const { signal } = ended;
+
+  /** Waits for the output of the tasks that have ended. Tells whether there are others to follow. */
+  async function catchUp(): Promise<boolean> {
+    const { tasks } = await stateOf(aloft, id);
+    const awaited = (hasEnded: boolean) =>
+      tasks.some((task) => uncopied.has(task.task_id) && isFinal(task.status) === hasEnded);
+    if (!awaited(false)) return false;
+    while (awaited(true) && !signal.aborted) await copies.next({ signal });
+    return !signal.aborted;
+  }
+
+  if (attachment.follow)
+    showProgress(ui, eventsOf(aloft, id, attachment.afterEvent, signal), catchUp).catch(ignore);
+  try {
+    for (const index of uncopied) {
+      if (!(await copyLog(ui, aloft, id, index, attachment))) return undefined;
+      uncopied.delete(index);
+      copies.notify();
     }
-    const end = await aloft.jobs.why(id, { after: Number.MAX_SAFE_INTEGER });
-    return {
-      tasks: end.tasks,
-      exitCode: showEnd(ui, end, attachment.task && end.tasks[attachment.task.task_id]),
-    };
-  });
+  } finally {
+    ended.abort();
+    ui.progress.endAll();
+  }
+  const end = await stateOf(aloft, id);
+  return {
+    tasks: end.tasks,
+    exitCode: showEnd(ui, end, attachment.task && end.tasks[attachment.task.task_id]),
+  };
+}
+
+/** The job as it now is, without its events. */
+function stateOf(aloft: Client, id: number): Promise<JobExplanation> {
+  return aloft.jobs.why(id, { after: Number.MAX_SAFE_INTEGER });
 }
 
 /** False if the reader has left. */
 async function copyLog(ui: Ui, aloft: Client, id: number, task: number, { follow, tail }: Attachment) {
   const onStart = ({ start }: { start: number }) => {
-    if (start > 0) ui.say(`Showing the last ${tail} lines. --tail 0 shows them all.`);
+    if (start > 0) ui.say(tailNotice(tail));
   };
   let isMidLine = false;
   for await (const chunk of aloft.jobs.logs(id, task, { follow, tail, onStart })) {
     ui.progress.endAll();
     await ui.results.write(chunk);
     if (ui.results.isClosed) return false;
-    isMidLine = chunk.at(-1) !== NEWLINE;
+    isMidLine = endsMidLine(chunk);
   }
   if (isMidLine) ui.print("");
   return true;
 }
 
-async function showProgress(ui: Ui, events: AsyncIterable<TimelineEvent>): Promise<void> {
+/** Events and output come by separate ways, so the steps that follow a task's end wait for `catchUp`. */
+async function showProgress(ui: Ui, events: AsyncIterable<TimelineEvent>, catchUp: () => Promise<boolean>) {
+  let showsSteps = true;
   for await (const event of events) {
+    const { type } = event;
+    if (type === "step" && showsSteps) ui.progress.step("job", event.message);
+    if (type === "attempt" || type === "warning") ui.say([MARKS[type], eventText(event)]);
     // The end is shown in full afterwards, and a cluster's milestones are of no interest next to the job's.
-    if (event.type === "step") ui.progress.step("job", event.message);
-    else if (event.type === "attempt" || event.type === "warning")
-      ui.say([MARKS[event.type], eventText(event)]);
-    else if (event.type === "done" && event.request_id === null) ui.progress.endAll();
+    if ((type === "done" || type === "failure") && event.request_id === null) {
+      ui.progress.endAll();
+      showsSteps = await catchUp();
+    }
   }
 }
 

@@ -3,11 +3,12 @@
 import { ifExists } from "../base/errors.ts";
 import { plural } from "../base/words.ts";
 import type { Client } from "../client/client.ts";
+import { failureOf } from "../client/follow-request.ts";
 import { collectConfig } from "../config/collect.ts";
 import type { Cluster, RequestBodies, RequestInfo, RequestKind, TimelineEvent } from "../protocol/api.ts";
 import { AloftError, type Failure, summarize, toFailure } from "../protocol/failure.ts";
 import { redactedCommand } from "./arguments.ts";
-import { announceRequest, detachable, failureOf, followRequest, submitting } from "./attach.ts";
+import { announceRequest, followRequest } from "./attach.ts";
 import { connect } from "./connect.ts";
 import { EXIT, usageError } from "./exit-codes.ts";
 import { someOf } from "./output/format.ts";
@@ -50,6 +51,7 @@ export async function changeClusters<Kind extends RequestKind>(
   // A cluster may outlive its project's folder, and must still be removable from there.
   const config = collectConfig(flags.config ?? [], process.env, ifExists(() => process.cwd()) ?? "/");
   const body = { ...change.body, config, command: redactedCommand(process.argv.slice(2)) };
+  ui.interruption.changesNothing();
   const { names, missing } = await select(ui, aloft, patterns, flags, change);
   const outcomes = missing.map((name) => refused(name, clusterNotFound(name)));
   for (const name of missing) ui.showFailure(clusterNotFound(name));
@@ -63,11 +65,14 @@ export async function changeClusters<Kind extends RequestKind>(
     if (flags.async) announceRequest(ui, accepted);
     return accepted;
   };
-  const submitted = names.map((name) => ({ name, request: submit(name) }));
   // Ctrl-C may say that the work goes on only once the server has all of it.
-  await submitting(ui, "a request", "aloft api status", () =>
-    Promise.allSettled(submitted.map(({ request }) => request)),
-  );
+  const submitted = await ui.interruption.submitting("a request", "aloft api status", async () => {
+    const all = names.map((name) => ({ name, request: submit(name) }));
+    await Promise.allSettled(all.map(({ request }) => request));
+    return all;
+  });
+  const hints = { "See how far it is": "aloft status", "List the requests": "aloft api status" };
+  ui.interruption.says("Detached. The work goes on.", hints);
 
   const withResult = new Set<string>();
   const showResult = (name: string, { type, message, failure }: TimelineEvent) => {
@@ -93,10 +98,7 @@ export async function changeClusters<Kind extends RequestKind>(
       ui.print([green("✓ "), `Cluster ${name} ${change.done}.`]);
     return outcome;
   };
-  const hints = { "See how far it is": "aloft status", "List the requests": "aloft api status" };
-  outcomes.push(
-    ...(await detachable(ui, "Detached. The work goes on.", hints, () => Promise.all(submitted.map(see)))),
-  );
+  outcomes.push(...(await Promise.all(submitted.map(see))));
   await refreshAliases(ui, aloft);
   ui.report(outcomes);
   return outcomes.some(({ failure }) => failure) ? EXIT.failure : EXIT.success;

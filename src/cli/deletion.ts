@@ -1,4 +1,4 @@
-// What `volumes delete` and `storage delete` have in common.
+// What `volumes delete`, `storage delete` and `serve down` have in common.
 import { AloftError, summarize } from "../protocol/failure.ts";
 import { EXIT, usageError } from "./exit-codes.ts";
 import { someOf } from "./output/format.ts";
@@ -33,9 +33,10 @@ export function consequences(fates: { name: string; deletesData: boolean }[]): s
   return sentences.filter(Boolean).join(" ");
 }
 
-/** Side by side, and one failure stops no other. Gives the exit code. */
+/** Side by side, and one failure stops no other. `listing` is the command that shows them. Gives the exit code. */
 export async function deleteEach<Item>(
   ui: Ui,
+  listing: string,
   items: Item[],
   keysOf: (item: Item) => object,
   remove: (item: Item) => Promise<{ outcome: string; warnings: string[]; news: string }>,
@@ -57,7 +58,9 @@ export async function deleteEach<Item>(
       };
     }
   }
-  const results = await ui.progress.during("Deleting", Promise.all(items.map(attempt)));
+  const results = await ui.interruption.submitting("a request", listing, () =>
+    ui.progress.during("Deleting", Promise.all(items.map(attempt))),
+  );
   ui.report(results);
   return results.some((result) => result.failure) ? EXIT.failure : EXIT.success;
 }

@@ -25,6 +25,7 @@ async function main(words: string[]): Promise<never> {
       ui.showFailure(toFailure(writeError));
       await ui.flush();
     }
+    await ui.interruption.unlessLeaving();
     return process.exit(writeError ? EXIT.failure : exitCode);
   };
   process.on("uncaughtException", (error) => {

@@ -1,14 +1,15 @@
 // What `launch` and `exec` share once the server has accepted them.
 import type { Client } from "../client/client.ts";
+import { failureOf } from "../client/follow-request.ts";
 import type { AcceptedRequest, Job } from "../protocol/api.ts";
 import { AloftError } from "../protocol/failure.ts";
 import {
   announceRequest,
-  detachable,
-  failureOf,
   followJob,
   followRequest,
+  JOB_GOES_ON,
   jobHints,
+  REQUEST_GOES_ON,
   requestHints,
 } from "./attach.ts";
 import { EXIT, exitCodeOfJob } from "./exit-codes.ts";
@@ -31,6 +32,7 @@ export async function runTask(
   const { request_id, cluster_name } = accepted;
   const report = (job_id: number | null, job?: Job) =>
     ui.report({ cluster_name, request_id, job_id, job: job ?? null });
+  ui.interruption.says(REQUEST_GOES_ON, requestHints(request_id));
   ui.warn(accepted.warnings);
   if (flags.async) {
     announceRequest(ui, accepted);
@@ -39,9 +41,12 @@ export async function runTask(
     return EXIT.success;
   }
 
-  const request = await detachable(ui, "Detached. The request goes on.", requestHints(request_id), () =>
-    followRequest(ui, aloft, request_id),
-  );
+  const request = await followRequest(ui, aloft, request_id);
+  const { job_id } = request;
+  const removal = clusterHints && { "Delete the cluster": `aloft down ${cluster_name}` };
+  if (job_id !== null) ui.interruption.says(JOB_GOES_ON, { ...jobHints(cluster_name, job_id), ...removal });
+  else
+    ui.interruption.says("Interrupted. The request had ended.", { "See how": `aloft why ${cluster_name}` });
   // A launch that failed may have left a cluster to look into.
   if (clusterHints) await refreshAliases(ui, aloft);
   const failure = failureOf(request);
@@ -49,7 +54,6 @@ export async function runTask(
 
   // Hints are worth neither a delay to the log nor a failure.
   const lastHints = clusterHints?.().catch(() => ({}));
-  const { job_id } = request;
   let job: Job | undefined;
   if (job_id !== null) {
     ui.print(`Job submitted, ID: ${job_id}`);

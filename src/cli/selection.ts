@@ -8,7 +8,8 @@ import type { Ui } from "./output/ui.ts";
 export const isPattern = (name: string) => /[*?[]/.test(name);
 
 export function clusterNotFound(name: string): Failure {
-  return { class: "not_found", message: `There is no cluster named ${name}.`, next: "Run `aloft status`." };
+  const message = `There is no cluster named ${name}.`;
+  return { class: "not_found", code: "cluster_not_found", message, next: "Run `aloft status`." };
 }
 
 export function noMatch(name: string): string {

@@ -14,7 +14,6 @@ import type {
   RequestBodies,
   RequestInfo,
   RequestKind,
-  RequestUpdate,
   ServerInfo,
   StatusReport,
 } from "../protocol/api.ts";
@@ -24,7 +23,7 @@ import type { ConfigSubmission } from "../protocol/submission.ts";
 import { Accounts } from "./accounts.ts";
 import { Connection, type ConnectionOptions, newRequestId } from "./connection.ts";
 import { followLog, type LogOptions } from "./follow-log.ts";
-import { followRequest } from "./follow-request.ts";
+import { followRequest, type RequestNews } from "./follow-request.ts";
 import { ManagedJobs } from "./managed-jobs.ts";
 import type { ForwardOptions, PortForward, PortRequest } from "./port-forward.ts";
 import { Services } from "./services.ts";
@@ -116,12 +115,13 @@ export class Client {
     return this.connection.json({ method: "POST", path, body: request, signal: options.signal });
   }
 
-  /** A request's events, then `end`. It resumes when the server restarts. A prefix of the id is enough. */
+  /** Tells of a request's events, across restarts of the server, and gives its end. A prefix of the id is enough. */
   follow(
     requestId: string,
-    options: { follow?: boolean; signal?: AbortSignal } = {},
-  ): AsyncGenerator<RequestUpdate> {
-    return followRequest(this.connection, `${requestPath(requestId)}/events`, options);
+    onNews: (news: RequestNews) => void,
+    options: { follow?: boolean } = {},
+  ): Promise<RequestInfo> {
+    return followRequest(this.connection, `${requestPath(requestId)}/events`, onNews, options);
   }
 
   /** Newest first. Without `all` or `ids` (prefixes), only those not finished. */

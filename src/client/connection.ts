@@ -18,7 +18,7 @@ export interface ConnectionOptions extends RemoteOptions {
 /** Loaded on use, since commands that only read have no need of it. */
 export const newRequestId = async () => (await import("node:crypto")).randomUUID();
 
-/** HTTP to the server. Every route is safe to repeat, so a call that loses its server is sent again. */
+/** HTTP to the server. Nearly every route is safe to repeat, so a call that loses its server is sent again. */
 export class Connection {
   readonly #options: ConnectionOptions;
   /** Aborts every call. */

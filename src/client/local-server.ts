@@ -4,7 +4,7 @@ import { closeSync, mkdirSync, openSync, readdirSync } from "node:fs";
 import { devNull } from "node:os";
 import { setTimeout } from "node:timers/promises";
 import { ALLOCATOR_SETTINGS } from "../base/allocator.ts";
-import { ifExists } from "../base/errors.ts";
+import { errorCode, ifExists } from "../base/errors.ts";
 import { homeLayout } from "../base/home.ts";
 import { lockHolder } from "../base/lock.ts";
 import { collectCatalog } from "../config/collect.ts";
@@ -69,10 +69,18 @@ export async function stopLocalServer(home: string): Promise<number | undefined>
   const pid = lockHolder(serverLock);
   if (pid === undefined) return undefined;
   const startedAt = performance.now();
-  process.kill(pid, "SIGTERM");
+  signalIfRunning(pid, "SIGTERM");
   while (lockHolder(serverLock) === pid) {
-    if (performance.now() - startedAt > STOP_TIMEOUT_MS) process.kill(pid, "SIGKILL");
+    if (performance.now() - startedAt > STOP_TIMEOUT_MS) signalIfRunning(pid, "SIGKILL");
     await setTimeout(10);
   }
   return pid;
+}
+
+function signalIfRunning(pid: number, signal: NodeJS.Signals): void {
+  try {
+    process.kill(pid, signal);
+  } catch (error) {
+    if (errorCode(error) !== "ESRCH") throw error;
+  }
 }

@@ -6,6 +6,7 @@ import type { ServerInfo } from "../protocol/api.ts";
 import { Caller } from "./caller.ts";
 import { clustersOf } from "./clusters.ts";
 import { jobsOf } from "./jobs.ts";
+import { checkOptions } from "./options.ts";
 import { servicesOf } from "./services.ts";
 import type { AloftOptions, CallOptions, Clusters, Jobs, Services } from "./types.ts";
 
@@ -19,7 +20,9 @@ export class Aloft {
   readonly services: Services;
   readonly #caller: Caller;
 
-  constructor({ home: givenHome, ...choice }: AloftOptions = {}) {
+  constructor(options: AloftOptions = {}) {
+    checkOptions(options, ["endpoint", "token", "caFile", "home"]);
+    const { home: givenHome, ...choice } = options;
     const home = aloftHome(givenHome === undefined ? process.env : { ALOFT_HOME: givenHome });
     const login = findLogin(home, choice);
     this.#caller = new Caller(new Connection({ home, login, startServer: () => startOwnServer(home) }));
@@ -30,6 +33,6 @@ export class Aloft {
 
   /** The server's version, and who you are to it. */
   info(options?: CallOptions): Promise<ServerInfo> {
-    return this.#caller.call(options, (client) => client.info());
+    return this.#caller.call(options, [], (client) => client.info());
   }
 }

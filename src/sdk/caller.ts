@@ -2,7 +2,10 @@ import { StringDecoder } from "node:string_decoder";
 import { Client } from "../client/client.ts";
 import type { Connection } from "../client/connection.ts";
 import { AloftError, toFailure } from "../protocol/failure.ts";
+import { checkOptions } from "./options.ts";
 import type { CallOptions, ChangeOptions } from "./types.ts";
+
+const ANY_CALLS_OPTIONS = ["signal", "onEvent"];
 
 /** Runs the CLI's own client under the SDK's terms: a signal aborts all of a call, and failures are typed. */
 export class Caller {
@@ -12,8 +15,15 @@ export class Caller {
     this.#connection = connection;
   }
 
-  async call<T>({ signal }: CallOptions = {}, work: (client: Client) => Promise<T>): Promise<T> {
+  /** `known` names the options that this call has of its own. */
+  async call<T, Options extends CallOptions>(
+    options: Options | undefined,
+    known: readonly (keyof Options & string)[],
+    work: (client: Client) => Promise<T>,
+  ): Promise<T> {
+    const signal = options?.signal;
     try {
+      checkOptions(options ?? {}, [...known, ...ANY_CALLS_OPTIONS]);
       signal?.throwIfAborted();
       return await work(this.#client(signal));
     } catch (error) {
@@ -22,12 +32,15 @@ export class Caller {
   }
 
   /** A character may be split between two chunks. */
-  async *text(
-    { signal }: CallOptions,
+  async *text<Options extends CallOptions>(
+    options: Options,
+    known: readonly (keyof Options & string)[],
     read: (client: Client) => AsyncIterable<Buffer>,
   ): AsyncGenerator<string> {
+    const { signal } = options;
     const decoder = new StringDecoder();
     try {
+      checkOptions(options, [...known, ...ANY_CALLS_OPTIONS]);
       for await (const chunk of read(this.#client(signal))) {
         const piece = decoder.write(chunk);
         if (piece) yield piece;

@@ -1,16 +1,20 @@
 import { ifExists } from "../base/errors.ts";
 import type { Client } from "../client/client.ts";
+import { failureOf } from "../client/follow-request.ts";
 import { collectConfig } from "../config/collect.ts";
 import type { Job, RequestBodies, RequestKind } from "../protocol/api.ts";
 import { AloftError, failure, isFailure } from "../protocol/failure.ts";
 import { isJobFinished } from "../protocol/statuses.ts";
 import { type Caller, warn } from "./caller.ts";
+import { TASK_OPTIONS } from "./options.ts";
 import { taskBody } from "./task-body.ts";
 import type { ChangeOptions, Clusters, Launched } from "./types.ts";
 
+const LAUNCH_OPTIONS = [...TASK_OPTIONS, "retryUntilUp", "idleMinutesToAutostop", "down"] as const;
+
 export function clustersOf(caller: Caller): Clusters {
   async function change(kind: "start" | "stop" | "down", cluster: string, options: ChangeOptions = {}) {
-    await caller.call(options, (client) => {
+    await caller.call(options, [], (client) => {
       const config = collectConfig([], process.env, ifExists(() => process.cwd()) ?? "/");
       return carryOut(client, kind, cluster, { config }, options);
     });
@@ -18,36 +22,40 @@ export function clustersOf(caller: Caller): Clusters {
 
   return {
     list: (options = {}) =>
-      caller.call(options, async (client) => {
+      caller.call(options, ["names", "refresh", "allUsers"], async (client) => {
         const { names, refresh, allUsers } = options;
+        // To the server, no names means all of them.
+        if (names?.length === 0) return [];
         return (await client.status({ names, refresh, all_users: allUsers })).clusters;
       }),
     launch: (cluster, task, options = {}) =>
-      caller.call(options, (client) => {
+      caller.call(options, LAUNCH_OPTIONS, (client) => {
         const autostop = { idle_minutes_to_autostop: options.idleMinutesToAutostop, down: options.down };
         const body = { ...taskBody(task, options, autostop), retry_until_up: options.retryUntilUp };
         return carryOut(client, "launch", cluster, body, options);
       }),
     exec: (cluster, task, options = {}) =>
-      caller.call(options, (client) => carryOut(client, "exec", cluster, taskBody(task, options), options)),
+      caller.call(options, TASK_OPTIONS, (client) =>
+        carryOut(client, "exec", cluster, taskBody(task, options), options),
+      ),
     start: (cluster, options) => change("start", cluster, options),
     stop: (cluster, options) => change("stop", cluster, options),
     down: (cluster, options) =>
       change("down", cluster, options).catch((error) => {
         if (!isFailure(error, "not_found") || error.failure.code !== "cluster_not_found") throw error;
       }),
-    queue: (cluster, options) => caller.call(options, (client) => client.queue(cluster)),
-    logs: (cluster, job, { follow, tail, ...options } = {}) =>
-      caller.text(options, (client) => client.logs(cluster, started(job), { follow, tail })),
+    queue: (cluster, options) => caller.call(options, [], (client) => client.queue(cluster)),
+    logs: (cluster, job, options = {}) =>
+      caller.text(options, ["follow", "tail"], (client) => client.logs(cluster, started(job), options)),
     wait: (cluster, job, options) =>
-      caller.call(options, (client) => untilEnded(client, cluster, started(job))),
+      caller.call(options, [], (client) => untilEnded(client, cluster, started(job))),
     cancel: (cluster, jobs, options) =>
-      caller.call(options, async (client) => {
+      caller.call(options, [], async (client) => {
         // To the server, no ids means the latest job.
         if (jobs.length === 0) return { cancelled: [], already_finished: [], not_found: [] };
         return client.cancel(cluster, { job_ids: jobs });
       }),
-    why: (cluster, options) => caller.call(options, (client) => client.why(cluster)),
+    why: (cluster, options) => caller.call(options, [], (client) => client.why(cluster)),
   };
 }
 
@@ -60,15 +68,10 @@ async function carryOut<Kind extends RequestKind>(
 ): Promise<Launched> {
   const { request_id, warnings } = await client.submit(kind, cluster, body, { onProgress: options.onEvent });
   warn(options, warnings);
-  for await (const update of client.follow(request_id)) {
-    if (update.type !== "end") options.onEvent?.(update);
-    else if (update.request.status === "SUCCEEDED") return { job_id: update.request.job_id, request_id };
-    else
-      throw new AloftError(
-        update.request.failure ?? { class: "cancelled", message: "The request was cancelled." },
-      );
-  }
-  throw new Error("The events of a request stopped before its end.");
+  const request = await client.follow(request_id, (news) => options.onEvent?.(news));
+  const cause = failureOf(request);
+  if (cause) throw new AloftError(cause);
+  return { job_id: request.job_id, request_id };
 }
 
 function started(job: number | null): number {

@@ -1,18 +1,19 @@
 import type { Client } from "../client/client.ts";
 import { isFinal, type JobExplanation } from "../protocol/managed-jobs.ts";
 import { type Caller, warn } from "./caller.ts";
+import { TASK_OPTIONS } from "./options.ts";
 import { taskBody } from "./task-body.ts";
 import type { ChangeOptions, Jobs } from "./types.ts";
 
 export function jobsOf(caller: Caller): Jobs {
   return {
     list: (options = {}) =>
-      caller.call(options, async ({ jobs }) => {
+      caller.call(options, ["ids", "statuses", "limit", "allUsers"], async ({ jobs }) => {
         const { ids, statuses, limit, allUsers } = options;
         return (await jobs.queue({ ids, statuses, limit, all_users: allUsers })).tasks;
       }),
     launch: (task, options = {}) =>
-      caller.call(options, async ({ jobs }) => {
+      caller.call(options, [...TASK_OPTIONS, "numJobs", "maxParallel"], async ({ jobs }) => {
         const body = {
           ...taskBody(task, options),
           num_jobs: options.numJobs,
@@ -24,16 +25,16 @@ export function jobsOf(caller: Caller): Jobs {
         if (job_id === undefined) throw new Error("The server accepted a job, and gave it no id.");
         return { job_id, job_ids };
       }),
-    logs: (job, { task, follow, tail, ...options } = {}) =>
-      caller.text(options, ({ jobs }) => jobs.logs(job, task, { follow, tail })),
-    wait: (job, options = {}) => caller.call(options, (client) => untilEnded(client, job, options)),
+    logs: (job, options = {}) =>
+      caller.text(options, ["task", "follow", "tail"], ({ jobs }) => jobs.logs(job, options.task, options)),
+    wait: (job, options = {}) => caller.call(options, [], (client) => untilEnded(client, job, options)),
     cancel: (ids, options) =>
-      caller.call(options, async ({ jobs }) =>
+      caller.call(options, [], async ({ jobs }) =>
         ids.length === 0
           ? { cancelled: [], already_finished: [], not_found: [] }
           : jobs.cancel({ job_ids: ids }),
       ),
-    why: (job, options) => caller.call(options, ({ jobs }) => jobs.why(job)),
+    why: (job, options) => caller.call(options, [], ({ jobs }) => jobs.why(job)),
   };
 }
 

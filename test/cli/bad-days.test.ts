@@ -2,7 +2,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
-import { createServer } from "node:http";
 import { join } from "node:path";
 import Database from "libsql";
 import { describe, expect, onTestFinished, test } from "vitest";
@@ -174,24 +173,48 @@ test("after hours of sleep and dead connections, a job that was being followed g
   expect((await jobs.done(1)).recovery_count).toBe(0);
 });
 
-describe("Ctrl-C", () => {
-  test.each([
-    [["launch", "-y", "-c", "a", "true"], "aloft status a"],
-    [["exec", "a", "true"], "aloft queue a"],
-    [["jobs", "launch", "-y", "true"], "aloft jobs queue"],
-  ])("before %j has its answer says that it may go ahead", async (args, hint) => {
-    const user = installation();
-    const preview = { warnings: [], candidates: [], notes: [], tasks: [], cluster: { status: "UP" } };
-    const server = createServer((request, response) => {
-      if (request.url.includes("preview")) response.end(JSON.stringify(preview));
-      else if (request.method === "POST") command.child.kill("SIGINT");
-    });
-    fs.mkdirSync(join(user.home, "server"));
-    await once(server.listen(join(user.home, "server", "api.sock")), "listening");
-    const command = user.start(args);
+describe("Ctrl-C at each step", () => {
+  const CHANGE = /^POST (?!.*\/preview$)/m;
+  const SERVICE = "service: {readiness_probe: /, replicas: 1}\nresources: {ports: 8080}\nrun: sleep 600";
+
+  async function interruptAt(user, step, args) {
+    const log = join(user.root, "steps");
+    fs.writeFileSync(log, "");
+    const preload = JSON.stringify(join(ROOT, "test", "support", "interrupt-at.cjs"));
+    const env = { INTERRUPT_AT: String(step), INTERRUPT_LOG: log, NODE_OPTIONS: `--require ${preload}` };
+    const command = user.start(args, { env, input: "y\n" });
     const { code, stderr } = await command.ended;
-    server.close();
-    expect([code, stderr]).toEqual([130, expect.stringMatching(`(?:goes ahead[^]*)${hint}`)]);
+    const steps = fs.readFileSync(log, "utf8").split("\n").filter(Boolean).map(JSON.parse);
+    return { steps, code, stderr, signal: command.child.signalCode };
+  }
+
+  const AHEAD = "it goes ahead";
+  const UNCHANGED = "Nothing was changed";
+  const JOB = "The job is not affected";
+  test.each([
+    ["launch", (step) => ["launch", "-c", `a${step}`, "true"], [UNCHANGED, AHEAD, "The request goes on", JOB]],
+    ["exec", () => ["exec", "a", "true"], [AHEAD, "The request goes on", JOB]],
+    ["jobs launch", () => ["jobs", "launch", "true"], [UNCHANGED, AHEAD, JOB]],
+    ["serve up", (step) => ["serve", "up", "-n", `s${step}`, "service.yaml"], [UNCHANGED, AHEAD]],
+  ])("of `%s` says what goes on, and ends the script around it", async (name, argsAt, expected) => {
+    const user = installation({ files: { "service.yaml": SERVICE } });
+    if (name === "exec") await user.ok(["launch", "-y", "-c", "a"]);
+    const heard = new Set();
+    for (let step = 1; ; step++) {
+      const { steps, code, stderr, signal } = await interruptAt(user, step, argsAt(step));
+      const context = `at ${steps[step - 1]}\n${stderr}`;
+      // After its last call, a command may get to its end before it hears of the signal.
+      if (code === 0 && !steps.slice(step).some((later) => /^(GET|POST) /.test(later))) {
+        if (steps.length <= step) break;
+        continue;
+      }
+      expect(signal, context).toBe("SIGINT");
+      const words = expected.find((text) => stderr.includes(text));
+      heard.add(words);
+      if (words === UNCHANGED) expect(steps.join("\n"), context).not.toMatch(CHANGE);
+      else expect(stderr, context).toMatch(/^(Detached|Interrupted)\..*\n {2}.* aloft \w+/m);
+    }
+    expect([...heard].sort()).toEqual(expected.toSorted());
   });
 });
 

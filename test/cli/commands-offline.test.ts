@@ -40,6 +40,10 @@ test("usage errors exit 2, and are JSON when that was asked for", async () => {
     ["logs dev one", "not the id of a job"],
     ["logs dev --worker 1", "--provision"],
     ["api logs", "--server-logs"],
+    ["api start --port 70000", "65535"],
+    ["audit --since then", "such as 2h"],
+    ["tokens create --expires 30", "such as 12h"],
+    ["users set ana --budget much", "takes dollars"],
   ]) {
     const { code, stdout, stderr } = await aloft.run([...line.split(" "), "-o", "json"]);
     const message = expect.stringContaining(text);

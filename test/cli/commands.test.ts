@@ -154,10 +154,8 @@ test("Ctrl-C detaches, and says how to get back", async () => {
   const attached = aloft.start(["exec", "dev", "echo $((6*7))x; sleep 600"]);
   await attached.printed("42x");
   attached.child.kill("SIGINT");
-  expect(await attached.ended).toMatchObject({
-    code: 130,
-    stderr: expect.stringContaining("aloft logs dev 1"),
-  });
+  expect((await attached.ended).stderr).toContain("aloft logs dev 1");
+  expect(attached.child.signalCode).toBe("SIGINT");
   expect((await aloft.job("dev", 1)).status).toBe("RUNNING");
 });
 

@@ -7,6 +7,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { gate, jobLines, journal } from "../support/gates.ts";
 import { installation, isRunning } from "../support/installation.ts";
 import { managed } from "../support/managed.ts";
+import { writeFiles } from "../support/scratch.ts";
 import { until } from "../support/until.ts";
 
 const ONE_GPU = "local: {accelerators: {L4: 1}}";
@@ -48,8 +49,14 @@ run: echo $SKYPILOT_MANAGED_JOB_ID`;
 
   rmSync(join(user.project, "data.txt"));
   fixed.open();
-  expect(jobLines((await user.ok(["jobs", "retry", "1"])).stdout)).toEqual(["first", "first", taskId, "2"]);
-  expect((await user.run(["jobs", "retry", "2"])).stderr).toContain("has succeeded");
+  expect((await user.run(["jobs", "retry", "1"], { input: "n\n" })).stderr).toMatch(/Proceed\?.*Aborted/s);
+  expect(jobLines((await user.ok(["jobs", "retry", "-y", "1"])).stdout)).toEqual([
+    "first",
+    "first",
+    taskId,
+    "2",
+  ]);
+  expect((await user.run(["jobs", "retry", "-y", "2"])).stderr).toContain("has succeeded");
 });
 
 test("errors restart a job up to its limit, and listed exit codes beyond it", async () => {
@@ -342,6 +349,13 @@ test("a job's files go when it succeeds, and its logs when their retention ends"
   await user.ok(["api", "start"]);
   await until(() => snapshots().length === 0 && !existsSync(join(user.home, "jobs", "logs", "2")));
   expect((await user.run(["jobs", "logs", "2"])).stderr).toContain("retention");
-  expect((await user.run(["jobs", "retry", "2"])).stderr).toContain("retention");
+  const saved = join(user.userHome, "sky_logs", "managed_jobs", `2-${(await jobs.job(2)).job_name}`);
+  writeFiles(saved, { "run.log": "the only copy" });
+  expect((await user.run(["jobs", "logs", "2", "--sync-down"])).stderr).toContain("retention");
+  expect([readdirSync(saved), readFileSync(join(saved, "run.log"), "utf8")]).toEqual([
+    ["run.log"],
+    "the only copy",
+  ]);
+  expect((await user.run(["jobs", "retry", "-y", "2"])).stderr).toContain("retention");
   expect((await jobs.job(2)).failure_reason).toContain("exit code 1");
 });

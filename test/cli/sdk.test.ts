@@ -88,6 +88,12 @@ test("starts the server, lets its process exit, and runs tasks in each form", as
     await expect(clusters.exec("c", task)).rejects.toMatchObject({ failure: { code: "usage" } });
   }
 
+  const mistyped = clusters.launch("c", { yaml: "run: 'true'" }, { cwd, idleMinutes: 5 });
+  await expect(mistyped).rejects.toThrow("no option named idleMinutes");
+  await expect(joined(clusters.logs("c", 1, { lines: 5 }))).rejects.toThrow("no option named lines");
+  expect(() => new Aloft({ url: "https://aloft.example.com" })).toThrow("no option named url");
+  expect(await clusters.list({ names: [] })).toEqual([]);
+
   await clusters.stop("c");
   expect(await clusters.list()).toMatchObject([{ status: "STOPPED" }]);
   await clusters.start("c");
@@ -117,6 +123,7 @@ test("starts the server, lets its process exit, and runs tasks in each form", as
   });
   expect((await services.update("s", service, { cwd, envs: { A: "b" } })).version).toBe(2);
   expect(await services.list()).toMatchObject([{ name: "s" }]);
+  expect(await services.list({ names: [] })).toEqual([]);
   await services.down("s");
   expect(await services.list()).toEqual([]);
 });

@@ -54,8 +54,8 @@ test("an `up` that is interrupted names its service and leaves no copy, and `dow
   const command = web.start(["serve", "up", "-y", web.write({})]);
   await until(() => existsSync(snapshots) && readdirSync(snapshots).length > 0);
   command.child.kill("SIGINT");
-  const { code, stderr } = await command.ended;
-  expect([code, stderr]).toEqual([130, expect.stringContaining("aloft serve status sky-service-")]);
+  expect((await command.ended).stderr).toContain("aloft serve status sky-service-");
+  expect(command.child.signalCode).toBe("SIGINT");
   await until(() => readdirSync(snapshots).length === 0);
   expect(await web.json(["serve", "status"])).toEqual([]);
 

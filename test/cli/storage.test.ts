@@ -190,7 +190,7 @@ test("an array shares its bucket, and a retry makes a temporary one anew", async
     expect(await jobs.log(id)).toContain("has seed");
   }
   await until(async () => (await user.listed()).length === 0);
-  const again = await user.run(["jobs", "retry", `${ids[0]}`]);
+  const again = await user.run(["jobs", "retry", "-y", `${ids[0]}`]);
   expect(again).toMatchObject({
     stdout: expect.stringContaining("has seed"),
     stderr: expect.stringContaining("made anew"),

@@ -1,8 +1,7 @@
 import { parseDuration, parseMoment } from "../../base/times.ts";
 import type { AuditEntry } from "../../protocol/accounts.ts";
-import { failure } from "../../protocol/failure.ts";
 import { connect } from "../connect.ts";
-import { EXIT } from "../exit-codes.ts";
+import { EXIT, usageError } from "../exit-codes.ts";
 import { nowSeconds, timestamp } from "../output/format.ts";
 import { table } from "../output/table.ts";
 import type { Ui } from "../output/ui.ts";
@@ -42,8 +41,5 @@ function timeOf(flag: string, text: string | undefined): number | undefined {
   if (moment !== undefined) return moment / 1000;
   const secondsAgo = parseDuration(text);
   if (secondsAgo !== undefined) return nowSeconds() - secondsAgo;
-  throw failure(
-    "invalid_request",
-    `${flag} takes a time such as 2h or "2026-03-01 09:00", and not "${text}".`,
-  );
+  throw usageError(`${flag} takes a time such as 2h or "2026-03-01 09:00", and not "${text}".`);
 }

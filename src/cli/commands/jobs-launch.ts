@@ -4,7 +4,7 @@ import type { Client } from "../../client/client.ts";
 import { readDeployment } from "../../protocol/deployment.ts";
 import { AloftError } from "../../protocol/failure.ts";
 import { type AcceptedJobs, type JobPreview, MAX_ARRAY_SIZE } from "../../protocol/managed-jobs.ts";
-import { submitting } from "../attach.ts";
+import { JOB_GOES_ON } from "../attach.ts";
 import { attachToJob, findJob, managedJobHints } from "../attach-job.ts";
 import { connect } from "../connect.ts";
 import { checkWorkspace } from "../definitions/unbuilt.ts";
@@ -34,6 +34,7 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
   const name = flags.name ?? flags.cluster;
   if (name !== undefined) await queryFileLikeName(ui, name, "job", flags);
   const body = await taskBody(ui, words, { ...flags, name });
+  ui.interruption.changesNothing();
   const aloft = connect();
   const preview = await ui.progress.during(
     "Planning",
@@ -55,16 +56,21 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
     aloft.jobs.launch({ ...body, ...array, webhook: flags.webhook }, (progress) =>
       ui.progress.bytes(COPYING, progress.message, progress.bytes, progress.total_bytes),
     );
-  const accepted = await submitting(ui, "the job", "aloft jobs queue", () =>
+  const accepted = await ui.interruption.submitting("the job", "aloft jobs queue", () =>
     ui.progress.during(COPYING, launch()),
   );
   return report(ui, aloft, accepted, flags);
 }
 
-export async function retry(ui: Ui, [word]: string[], flags: RunFlags): Promise<number> {
+export async function retry(ui: Ui, [word]: string[], flags: RunFlags & { yes?: boolean }): Promise<number> {
+  ui.interruption.changesNothing();
   const aloft = connect();
-  const { job_id: id } = await findJob(aloft, word, undefined);
-  return report(ui, aloft, await aloft.jobs.retry(id), flags);
+  const { job_id: id, name } = await findJob(aloft, word, undefined);
+  if (!flags.yes) await confirm(ui, `Running managed job ${id} (${name}) again, as a new job. Proceed?`);
+  const accepted = await ui.interruption.submitting("the job", "aloft jobs queue", () =>
+    aloft.jobs.retry(id),
+  );
+  return report(ui, aloft, accepted, flags);
 }
 
 function checkFlags(
@@ -96,12 +102,13 @@ function questionFor({ name, tasks }: JobPreview, { numJobs = 1 }: LaunchFlags):
 }
 
 async function report(ui: Ui, aloft: Client, { job_ids: ids, warnings }: AcceptedJobs, flags: RunFlags) {
-  ui.warn(warnings);
   const [id = 0] = ids;
+  const hints = ids.length > 1 ? { "See how they are going": "aloft jobs queue" } : managedJobHints(id);
+  ui.interruption.says(JOB_GOES_ON, hints);
+  ui.warn(warnings);
   ui.print(ids.length > 1 ? `Jobs submitted with IDs: ${ids.join(",")}` : `Managed Job ID: ${id}`);
   const isDetached = ids.length > 1 || flags.detachRun || flags.async;
-  if (isDetached)
-    ui.hint(ids.length > 1 ? { "See how they are going": "aloft jobs queue" } : managedJobHints(id));
+  if (isDetached) ui.hint(hints);
   const end = isDetached
     ? undefined
     : await attachToJob(ui, aloft, await aloft.jobs.why(id), { follow: true, afterEvent: 0 });

@@ -1,16 +1,14 @@
-import { createWriteStream, mkdirSync } from "node:fs";
-import { homedir } from "node:os";
 import { join } from "node:path";
-import { pipeline } from "node:stream/promises";
 import type { Client } from "../../client/client.ts";
 import { failure } from "../../protocol/failure.ts";
 import { isFinal, type JobExplanation, type ManagedTask } from "../../protocol/managed-jobs.ts";
-import { attachToJob, eventsOf, findJob } from "../attach-job.ts";
+import { JOB_GOES_ON } from "../attach.ts";
+import { attachToJob, eventsOf, findJob, managedJobHints } from "../attach-job.ts";
 import { connect } from "../connect.ts";
 import { EXIT, usageError } from "../exit-codes.ts";
-import { timestamp } from "../output/format.ts";
-import { eventText, timelineLine } from "../output/timeline.ts";
+import { plainTimelineLine, timelineLine } from "../output/timeline.ts";
 import type { Ui } from "../output/ui.ts";
+import { asFileName, logsFolder, saveLog } from "../saved-logs.ts";
 import { FOLLOWING_TAIL_LINES } from "./logs.ts";
 
 interface LogsFlags {
@@ -34,6 +32,7 @@ export async function logs(ui: Ui, words: string[], flags: LogsFlags): Promise<n
   if (flags.controller && !flags.syncDown) return showTimeline(ui, aloft, job, flags);
   if (flags.syncDown) return syncDown(ui, aloft, job, task ? [task] : job.tasks);
 
+  ui.interruption.says(JOB_GOES_ON, managedJobHints(job.job_id));
   if (follow && job.waiting_for)
     ui.say(`Job ${job.job_id} is ${job.status}. Waiting for: ${job.waiting_for}`);
   const lines = flags.tail ?? (follow ? FOLLOWING_TAIL_LINES : 0);
@@ -76,22 +75,13 @@ async function showTimeline(
 }
 
 async function syncDown(ui: Ui, aloft: Client, job: JobExplanation, tasks: ManagedTask[]): Promise<number> {
-  const safe = (name: string) => name.replace(/[^\p{L}\p{N}._-]/gu, "_").slice(0, 80);
-  const folder = join(homedir(), "sky_logs", "managed_jobs", safe(`${job.job_id}-${job.name}`));
-  mkdirSync(folder, { recursive: true });
-  const save = (name: string, content: Iterable<string> | AsyncIterable<Buffer>) =>
-    ui.progress.during(
-      `Saving ${name}`,
-      pipeline(content, createWriteStream(join(folder, name), { mode: 0o600 })),
-    );
+  const folder = logsFolder("managed_jobs", asFileName(`${job.job_id}-${job.name}`));
   for (const { task_id: index, task_name: name } of tasks) {
-    const file = job.tasks.length > 1 ? `${safe(`${index}-${name}`)}.log` : "run.log";
-    await save(file, aloft.jobs.logs(job.job_id, index, { follow: false }));
+    const file = job.tasks.length > 1 ? `${asFileName(`${index}-${name}`)}.log` : "run.log";
+    await saveLog(ui, join(folder, file), aloft.jobs.logs(job.job_id, index, { follow: false }));
   }
-  await save(
-    "controller.log",
-    job.events.map((event) => `${timestamp(event.time)}  ${eventText(event)}\n`),
-  );
+  const timeline = job.events.map((event) => `${plainTimelineLine(event)}\n`);
+  await saveLog(ui, join(folder, "controller.log"), timeline);
   ui.report({ [job.job_id]: folder }, () => [`Job ${job.job_id} logs: ${folder}`]);
   return EXIT.success;
 }

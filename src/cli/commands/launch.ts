@@ -1,9 +1,7 @@
-import { userInfo } from "node:os";
 import { plural } from "../../base/words.ts";
 import type { Client } from "../../client/client.ts";
 import type { LaunchPreview, PreviewBody } from "../../protocol/api.ts";
 import { checkClusterName } from "../../task/names.ts";
-import { submitting } from "../attach.ts";
 import { connect, foreignServerWarnings } from "../connect.ts";
 import { checkWorkspace } from "../definitions/unbuilt.ts";
 import { EXIT, usageError } from "../exit-codes.ts";
@@ -15,6 +13,7 @@ import { type RunFlags, runTask } from "../run-task.ts";
 import { findClusters } from "../selection.ts";
 import { type TaskFlags, taskBody } from "../submission.ts";
 import { showingUploads } from "../uploading.ts";
+import { userName } from "../user-name.ts";
 
 interface LaunchFlags extends TaskFlags, RunFlags {
   cluster?: string;
@@ -37,6 +36,7 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
     await queryFileLikeName(ui, flags.cluster, "cluster", flags);
   }
   const body = await taskBody(ui, words, flags);
+  ui.interruption.changesNothing();
   const aloft = connect();
   const intent = { retry_until_up: flags.retryUntilUp && !flags.dryrun, resize: flags.resize };
   const planning = previewUnder(aloft, flags.cluster, { task: body.task, config: body.config, ...intent });
@@ -63,7 +63,7 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
     fast: flags.fast,
     resize: flags.resize,
   };
-  const accepted = await submitting(ui, `the launch of ${name}`, `aloft status ${name}`, () =>
+  const accepted = await ui.interruption.submitting(`the launch of ${name}`, `aloft status ${name}`, () =>
     showingUploads(ui, (shown) => aloft.submit("launch", name, { ...body, ...options }, shown)),
   );
   ui.print(`Cluster name: ${name}`);
@@ -95,15 +95,6 @@ function madeUpName(): string {
     .toLowerCase()
     .match(/[a-z0-9]+/g) ?? ["user"];
   return ["sky", digits.padStart(4, "0"), ...user].join("-");
-}
-
-function userName(): string {
-  try {
-    return process.env.USER || userInfo().username;
-  } catch {
-    // A container may run under an id that has no name.
-    return "";
-  }
 }
 
 function resizeLines(name: string, { resize, num_nodes: nodes }: LaunchPreview): string[] {

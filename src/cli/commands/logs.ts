@@ -1,7 +1,7 @@
 import type { Client } from "../../client/client.ts";
 import { isFailure } from "../../protocol/failure.ts";
 import { isJobFinished } from "../../protocol/statuses.ts";
-import { followJob } from "../attach.ts";
+import { followJob, JOB_GOES_ON, jobHints } from "../attach.ts";
 import { connect } from "../connect.ts";
 import { HOOK_EVENTS } from "../definitions/options.ts";
 import { EXIT, exitCodeOfJob, usageError } from "../exit-codes.ts";
@@ -26,6 +26,8 @@ interface LogsFlags {
 
 export async function logs(ui: Ui, args: string[], flags: LogsFlags): Promise<number> {
   const { cluster, ids, hook } = readArguments(args, flags);
+  if (flags.syncDown && (flags.tail ?? 0) > 0)
+    ui.warn(["--sync-down saves whole logs, whatever --tail says."]);
   const aloft = connect();
   if (hook) return showHookLog(ui, aloft, cluster, hook === true ? undefined : hook, flags.tail);
   if (flags.provision) return showProvisioning(ui, aloft, cluster, flags.tail);
@@ -35,6 +37,7 @@ export async function logs(ui: Ui, args: string[], flags: LogsFlags): Promise<nu
   if (flags.status) return showStatus(ui, aloft, cluster, jobId);
   const { follow = true, rank } = flags;
   const lines = flags.tail ?? (follow && rank === undefined ? FOLLOWING_TAIL_LINES : 0);
+  ui.interruption.says(JOB_GOES_ON, jobHints(cluster, jobId));
   const job = await followJob(ui, aloft, cluster, jobId, {
     follow,
     rank,

@@ -21,8 +21,6 @@ export async function portForward(ui: Ui, [cluster = "", ...words]: string[]): P
     direct,
   }));
   ui.report({ cluster_name: cluster, ports }, () => forward.ports.map(describe));
-  // Stdout has had its one JSON value, so a later failure goes to stderr alone.
-  ui.wantsJson = false;
   ui.say("Press Ctrl-C to stop.");
 
   await Promise.race([forward.closed, interrupted]);

@@ -2,9 +2,9 @@
 
 import { allToEnd } from "../../base/async.ts";
 import { plural } from "../../base/words.ts";
-import type { Client } from "../../client/client.ts";
+import { failureOf, type RequestNews } from "../../client/follow-request.ts";
 import type { RequestInfo, TimelineEvent } from "../../protocol/api.ts";
-import { detachable, failureOf, jobHints, requestHints } from "../attach.ts";
+import { jobHints, REQUEST_GOES_ON, requestHints } from "../attach.ts";
 import { connect } from "../connect.ts";
 import { EXIT, usageError } from "../exit-codes.ts";
 import { ago, statusSpan } from "../output/format.ts";
@@ -64,38 +64,27 @@ export async function logs(ui: Ui, [id]: string[], { serverLogs, tail = 0, follo
 
   const aloft = connect();
   const past: TimelineEvent[] = [];
-  let request = await readEvents(aloft, id, false, (event) => past.push(event));
+  const keep = (news: RequestNews) => {
+    if (news.type !== "progress") past.push(news);
+  };
+  let request = await aloft.follow(id, keep, { follow: false });
   const events = tail > 0 ? past.slice(-tail) : past;
   if (!ui.wantsJson) ui.print(...events.map(timelineLine));
   if (follow) {
     const lastId = past.at(-1)?.id ?? 0;
     const { request_id } = request;
-    request = await detachable(ui, "Detached. The request goes on.", requestHints(request_id), () =>
-      readEvents(aloft, request_id, true, (event) => {
-        if (event.id <= lastId) return;
-        events.push(event);
-        ui.print(timelineLine(event));
-      }),
-    );
+    ui.interruption.says(REQUEST_GOES_ON, requestHints(request_id));
+    request = await aloft.follow(request_id, (news) => {
+      if (news.type === "progress" || news.id <= lastId) return;
+      events.push(news);
+      ui.print(timelineLine(news));
+    });
   }
   ui.report({ ...request, events }, () => outcomeLines(request));
   const failure = failureOf(request);
   if (failure) ui.showFailure(failure);
   else if (request.job_id !== null) ui.hint(jobHints(request.cluster_name, request.job_id));
   return failure ? EXIT.failure : EXIT.success;
-}
-
-async function readEvents(
-  aloft: Client,
-  id: string,
-  follow: boolean,
-  onEvent: (event: TimelineEvent) => void,
-) {
-  for await (const update of aloft.follow(id, { follow })) {
-    if (update.type === "end") return update.request;
-    if (update.type !== "progress") onEvent(update);
-  }
-  throw new Error("The events of a request stopped before its end.");
 }
 
 function outcomeLines({ request_id, status, job_id }: RequestInfo): Line[] {
@@ -111,6 +100,7 @@ export async function cancel(
   const isAll = flags.all || flags.allUsers;
   if (!isAll && (named.length === 0 || named.includes("")))
     throw usageError("Name the requests, or give --all.");
+  if (isAll && named.length > 0) ui.warn(["Every request is taken, whatever ids are given."]);
   const aloft = connect();
   const ids = isAll
     ? (await aloft.requests({ all_users: flags.allUsers })).map((request) => request.request_id)

@@ -35,6 +35,7 @@ export async function down(
     );
   return deleteEach(
     ui,
+    "aloft serve status",
     chosen,
     (name) => ({ name, replica_id: replicaId ?? null }),
     async (name) => {

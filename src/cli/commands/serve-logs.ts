@@ -1,7 +1,4 @@
-import { createWriteStream, mkdirSync } from "node:fs";
-import { homedir } from "node:os";
 import { join } from "node:path";
-import { pipeline } from "node:stream/promises";
 import { setTimeout } from "node:timers/promises";
 import type { Client } from "../../client/client.ts";
 import { AloftError, failure, isFailure, summarize } from "../../protocol/failure.ts";
@@ -9,8 +6,9 @@ import { REPLICA_JOB, type ReplicaInfo } from "../../protocol/services.ts";
 import { connect } from "../connect.ts";
 import { EXIT, usageError } from "../exit-codes.ts";
 import { nowSeconds, timestamp } from "../output/format.ts";
-import { eventText } from "../output/timeline.ts";
+import { plainTimelineLine } from "../output/timeline.ts";
 import type { Ui } from "../output/ui.ts";
+import { logsFolder, saveLog } from "../saved-logs.ts";
 
 interface LogsFlags {
   follow?: boolean;
@@ -78,7 +76,7 @@ async function* timeline({ aloft, name, follow, tail }: Reading) {
   for (let last = 0; ; await setTimeout(POLL_MS)) {
     const { events, status } = await aloft.services.why(name);
     for (const event of events.filter(({ id }) => id > last).slice(-tail))
-      yield `${timestamp(event.time)}  ${eventText(event)}\n`;
+      yield `${plainTimelineLine(event)}\n`;
     last = events.at(-1)?.id ?? last;
     if (!follow || status === "TERMINATED") return;
   }
@@ -137,22 +135,15 @@ async function syncDown(reading: Reading, chosen: Target[]): Promise<number> {
   const { ui, name } = reading;
   const withLogs = (await replicasOf(reading)).filter(({ log }) => log).map(({ replica_id: id }) => id);
   const targets: Target[] = chosen.length > 0 ? chosen : ["controller", "load_balancer", ...withLogs];
-  const folder = join(
-    homedir(),
-    "sky_logs",
-    "service",
-    `${name}_${timestamp(nowSeconds()).replace(/\D/g, "-")}`,
-  );
-  mkdirSync(folder, { recursive: true });
+  const folder = logsFolder("service", `${name}_${timestamp(nowSeconds()).replace(/\D/g, "-")}`);
   let exitCode: number = EXIT.success;
   for (const target of targets) {
     const file = typeof target === "number" ? `replica-${target}.log` : `${target}.log`;
     try {
-      const saving = pipeline(read(reading, target), createWriteStream(join(folder, file), { mode: 0o600 }));
-      await ui.progress.during(`Saving ${file}`, saving);
+      await saveLog(ui, join(folder, file), read(reading, target));
     } catch (error) {
       if (!(error instanceof AloftError)) throw error;
-      ui.warn([`${file} is incomplete: ${summarize(error.failure)}`]);
+      ui.warn([`${file} was not saved: ${summarize(error.failure)}`]);
       exitCode = EXIT.failure;
     }
   }

@@ -6,7 +6,6 @@ import { plural } from "../../base/words.ts";
 import type { UploadOptions } from "../../client/uploads.ts";
 import { AloftError } from "../../protocol/failure.ts";
 import type { AcceptedService, ServicePreview, UpdateMode } from "../../protocol/services.ts";
-import { detachable } from "../attach.ts";
 import { connect } from "../connect.ts";
 import { EXIT, usageError } from "../exit-codes.ts";
 import { creating, planLines, priceRange } from "../output/plan.ts";
@@ -45,9 +44,9 @@ function submit(
   name: string,
   send: (shown: UploadOptions) => Promise<AcceptedService>,
 ): Promise<AcceptedService> {
-  const message = `Interrupted. If its files were already copied, service ${name} goes ahead with them.`;
-  const hints = { "See whether it does": `aloft serve status ${name}` };
-  return detachable(ui, message, hints, () => ui.progress.during(COPYING, showingUploads(ui, send, COPYING)));
+  return ui.interruption.submitting(`service ${name} with its files`, `aloft serve status ${name}`, () =>
+    ui.progress.during(COPYING, showingUploads(ui, send, COPYING)),
+  );
 }
 
 async function agreedBody(
@@ -60,6 +59,7 @@ async function agreedBody(
   if (!file.startsWith("recipes:") && !ifExists(() => statSync(file)))
     throw usageError(`There is no file at ${file}.`, next);
   const body = await taskBody(ui, [file], flags);
+  ui.interruption.changesNothing();
   if (!body.task.source) throw usageError(`${file} is not a task file.`, next);
   const planning = connect().services.preview(name, kind, { task: body.task, config: body.config });
   const preview = await ui.progress.during("Planning", planning);

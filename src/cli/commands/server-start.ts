@@ -15,7 +15,7 @@ import {
 } from "../../protocol/deployment.ts";
 import { AloftError, failure } from "../../protocol/failure.ts";
 import { connectLocal } from "../connect.ts";
-import { EXIT } from "../exit-codes.ts";
+import { EXIT, usageError } from "../exit-codes.ts";
 import { runInForeground } from "../foreground.ts";
 import type { Ui } from "../output/ui.ts";
 import { describe, runningServer } from "./server-info.ts";
@@ -79,8 +79,8 @@ function teamEndpoint(): string | undefined {
 }
 
 function wantedBy({ deploy, host, port }: Wanted): Wanted | undefined {
-  if (host === "") throw failure("invalid_request", "--host takes an address, such as 127.0.0.1.");
-  if (port !== undefined && port > MAX_PORT) throw failure("invalid_request", "--port takes at most 65535.");
+  if (host === "") throw usageError("--host takes an address, such as 127.0.0.1.");
+  if (port !== undefined && port > MAX_PORT) throw usageError("--port takes at most 65535.");
   return deploy || host !== undefined || port !== undefined ? { deploy, host, port } : undefined;
 }
 

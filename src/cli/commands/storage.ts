@@ -33,7 +33,7 @@ export async function remove(ui: Ui, names: string[], flags: DeleteFlags): Promi
   if (storage.length > 0 && !flags.yes) await confirm(ui, `${consequences(fates)} Proceed?`);
 
   const keysOf = ({ name, url }: StorageInfo) => ({ name, url });
-  return deleteEach(ui, storage, keysOf, async ({ url }) => {
+  return deleteEach(ui, "aloft storage ls", storage, keysOf, async ({ url }) => {
     const deleted = await aloft.storage.delete({ url, purge: flags.purge, async: flags.async });
     return { ...deleted, news: `${url} ${OUTCOMES[deleted.outcome]}.` };
   });

@@ -1,7 +1,6 @@
 import { parseDuration } from "../../base/times.ts";
-import { failure } from "../../protocol/failure.ts";
 import { connect } from "../connect.ts";
-import { EXIT } from "../exit-codes.ts";
+import { EXIT, usageError } from "../exit-codes.ts";
 import { timestamp } from "../output/format.ts";
 import { table } from "../output/table.ts";
 import type { Ui } from "../output/ui.ts";
@@ -41,9 +40,7 @@ export async function list(ui: Ui, _: string[], { user }: { user?: string }): Pr
 export async function revoke(ui: Ui, [id = ""]: string[]): Promise<number> {
   // Sent on, it would be in the path, which proxies log.
   if (id.startsWith("aloft_")) {
-    throw failure("invalid_request", "That is the token itself, where its id is needed.", {
-      next: "Run `aloft tokens list`.",
-    });
+    throw usageError("That is the token itself, where its id is needed.", "Run `aloft tokens list`.");
   }
   const revoked = await connect().accounts.revokeToken(id);
   ui.report(revoked, () => [`Revoked ${revoked.user_name}'s token ${revoked.id}.`]);
@@ -54,5 +51,5 @@ function lifetimeOf(text: string): number {
   // A bare 30 is more likely meant as days than as seconds.
   const seconds = /[a-z]$/i.test(text) ? parseDuration(text) : undefined;
   if (seconds) return seconds;
-  throw failure("invalid_request", `--expires takes a duration such as 12h or 365d, and not "${text}".`);
+  throw usageError(`--expires takes a duration such as 12h or 365d, and not "${text}".`);
 }

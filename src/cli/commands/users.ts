@@ -1,8 +1,7 @@
 import type { UserInfo } from "../../protocol/accounts.ts";
-import { failure } from "../../protocol/failure.ts";
 import type { Role } from "../../protocol/roles.ts";
 import { connect } from "../connect.ts";
-import { EXIT } from "../exit-codes.ts";
+import { EXIT, usageError } from "../exit-codes.ts";
 import { money, someOf } from "../output/format.ts";
 import { table } from "../output/table.ts";
 import type { Ui } from "../output/ui.ts";
@@ -35,7 +34,7 @@ export async function list(ui: Ui): Promise<number> {
 
 export async function set(ui: Ui, [name = ""]: string[], flags: UserFlags): Promise<number> {
   if (flags.role === undefined && flags.budget === undefined) {
-    throw failure("invalid_request", "There is nothing to change.", { next: "Give --role or --budget." });
+    throw usageError("There is nothing to change.", "Give --role or --budget.");
   }
   const user = await connect().accounts.updateUser(name, fieldsOf(flags));
   ui.report(user, () => [`Changed ${describe(user)}.`]);
@@ -56,7 +55,7 @@ function fieldsOf({ role, budget }: UserFlags) {
   if (budget === undefined) return { role };
   if (budget === "none") return { role, monthly_budget: null };
   if (/^\d{1,12}(\.\d+)?$/.test(budget)) return { role, monthly_budget: Number(budget) };
-  throw failure("invalid_request", `--budget takes dollars, such as 500, or \`none\`, and not "${budget}".`);
+  throw usageError(`--budget takes dollars, such as 500, or \`none\`, and not "${budget}".`);
 }
 
 function describe({ name, role, monthly_budget: budget }: UserInfo): string {

@@ -33,7 +33,7 @@ export async function apply(ui: Ui, [file]: string[], flags: ApplyFlags): Promis
     source: file === undefined ? undefined : readSourceFile(file),
     overrides: { name, infra, type, size, use_existing: useExisting },
     config: collectConfig(flags.config ?? [], process.env, process.cwd()),
-    command: redactedCommand(process.argv.slice(2), []),
+    command: redactedCommand(process.argv.slice(2)),
   };
   const { volumes } = connect();
   if (!flags.yes) {
@@ -81,7 +81,7 @@ export async function remove(ui: Ui, names: string[], flags: DeleteFlags): Promi
   const fates = named.map(({ name, deletes_data: deletesData }) => ({ name, deletesData }));
   if (named.length > 0 && !flags.yes) await confirm(ui, `${consequences(fates)} Proceed?`);
   const keysOf = ({ name }: VolumeInfo) => ({ name });
-  return deleteEach(ui, chosen, keysOf, (volume) => removeOne(aloft, volume, flags));
+  return deleteEach(ui, "aloft volumes ls", chosen, keysOf, (volume) => removeOne(aloft, volume, flags));
 }
 
 const OUTCOMES: Record<VolumeDeleted["outcome"], (volume: VolumeInfo) => string> = {

@@ -1,4 +1,4 @@
-import { appendFileSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { appendFileSync, mkdirSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { ifExists } from "../../base/errors.ts";
@@ -58,6 +58,9 @@ function removeOurLine(path: string): string {
   const text = ifExists(() => readFileSync(path, "latin1")) ?? "";
   const lines = text.split(/(?<=\n)/);
   const rest = lines.filter((line) => !line.trimEnd().endsWith(MARK)).join("");
-  if (rest !== text) writeFileSync(path, rest, "latin1");
+  if (rest === text) return rest;
+  // Emptied first, it could stay empty on a full disk.
+  writeFileSync(path, rest, { encoding: "latin1", flag: "r+" });
+  truncateSync(path, rest.length);
   return rest;
 }

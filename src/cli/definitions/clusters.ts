@@ -90,7 +90,7 @@ function defineChanges(program: AloftCommand): void {
   const shared = () => [options.yes(), ...options.asynchronous(), options.config(), options.output()];
 
   change("stop", "Stop clusters, keeping their disks")
-    .addOptions(options.allUsers(), ...options.graceful(), ...shared())
+    .addOptions(options.everyones("clusters"), ...options.graceful(), ...shared())
     .runs(async () => (await lifecycle()).stop);
 
   change("start", "Start stopped clusters")
@@ -106,7 +106,7 @@ function defineChanges(program: AloftCommand): void {
 
   change("down", "Delete clusters and their disks")
     .addOptions(
-      options.allUsers(),
+      options.everyones("clusters"),
       flag("-p, --purge", "Forget the cluster even if its provider cannot be reached"),
       flag("--discard-writes", "Remove it even if writes to its buckets are not uploaded"),
       ...options.graceful(),
@@ -116,7 +116,7 @@ function defineChanges(program: AloftCommand): void {
 
   change("autostop", "Stop or delete clusters once they are idle")
     .addOptions(
-      options.allUsers(),
+      options.everyones("clusters"),
       integer("-i, --idle-minutes <minutes>", "After this long (default: 5)"),
       flag("--cancel", "Turn autostop off").conflicts("idleMinutes"),
       flag("--down", "Delete the cluster instead of stopping it"),

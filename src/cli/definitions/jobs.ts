@@ -47,8 +47,8 @@ export function defineJobCommands(program: AloftCommand): void {
     .argument("<cluster>", "A name or a pattern")
     .argument("[job-ids...]", "Default: the latest running job")
     .addOptions(
-      flag("-a, --all", "All jobs"),
-      options.allUsers(),
+      flag("-a, --all", "All your jobs"),
+      options.everyones("jobs"),
       options.yes(),
       ...options.asynchronous().map((option) => option.hideHelp()),
       options.unusedConfig(),

@@ -102,8 +102,8 @@ export function defineManagedJobCommands(program: AloftCommand): void {
     .argument("[job-ids...]", "The jobs' ids")
     .addOptions(
       flag("-n, --name <name>", "All jobs of this name"),
-      flag("-a, --all", "All jobs"),
-      options.allUsers(),
+      flag("-a, --all", "All your jobs"),
+      options.everyones("jobs"),
       ...options.graceful(),
       options.yes(),
       options.unusedConfig(),

@@ -43,6 +43,8 @@ export const config = () => repeatable("--config <setting>", "A config file, or 
 /** For commands that no setting affects, since scripts pass the same `--config` to every command. */
 export const unusedConfig = () => config().hideHelp();
 export const allUsers = () => flag("-u, --all-users", "Include those of all users");
+/** Unlike `allUsers`, it needs no --all to take everything. */
+export const everyones = (things: string) => flag("-u, --all-users", `All ${things} of all users`);
 export const workspace = () => hidden("-w, --workspace <name>");
 export const retryUntilUp = () => flag("-r, --retry-until-up", "Keep trying until there is capacity");
 export const waitFor = () => choice("--wait-for <rule>", "What counts as activity for autostop", WAIT_FOR);

@@ -64,7 +64,7 @@ export function defineServiceCommands(program: AloftCommand): void {
     .argument("[services...]", "Names, or patterns with * ? and […]")
     .addOptions(
       flag("-a, --all", "All your services"),
-      options.allUsers(),
+      options.everyones("services"),
       integer("--replica-id <id>", "Only this replica, which is then replaced", 1),
       flag("-p, --purge", "Forget what cannot be removed, or a failed replica"),
       options.yes(),

@@ -142,7 +142,7 @@ function defineApiCommands(api: AloftCommand): void {
     .argument("[request-ids...]", "The start of an id is enough")
     .addOptions(
       flag("-a, --all", "All that are under way"),
-      options.allUsers(),
+      options.everyones("requests"),
       options.yes(),
       options.unusedConfig(),
       options.output(),

@@ -2,12 +2,13 @@
 import { stringify } from "yaml";
 import { SERVER_LABEL } from "../../base/hosted-server.ts";
 import type { Client } from "../../client/client.ts";
+import { failureOf } from "../../client/follow-request.ts";
 import { collectConfig } from "../../config/collect.ts";
 import type { Cluster, LaunchPreview } from "../../protocol/api.ts";
 import { DEFAULT_PORT } from "../../protocol/deployment.ts";
 import { AloftError, failure } from "../../protocol/failure.ts";
 import { checkClusterName } from "../../task/names.ts";
-import { detachable, failureOf, followRequest } from "../attach.ts";
+import { followRequest } from "../attach.ts";
 import { usageError } from "../exit-codes.ts";
 import type { Ui } from "../output/ui.ts";
 
@@ -64,11 +65,14 @@ export async function planCluster(ui: Ui, aloft: Client, flags: ClusterFlags): P
   for (const { cloud } of preview.candidates) refuseUnfit(cloud);
 
   async function launch(): Promise<Cluster> {
-    const { request_id: id } = await aloft.submit("launch", name, { ...body, command: "aloft api deploy" });
     const hints = { "Finish deploying": `aloft api deploy -c ${name}`, "Remove it": removal(name) };
-    const request = await detachable(ui, "Detached. The launch goes on.", hints, () =>
-      followRequest(ui, aloft, id),
+    await ui.interruption.unlessLeaving();
+    ui.interruption.says(
+      `Interrupted. Cluster ${name} may be up, or on its way, with no server ready.`,
+      hints,
     );
+    const { request_id: id } = await aloft.submit("launch", name, { ...body, command: "aloft api deploy" });
+    const request = await followRequest(ui, aloft, id);
     const cause = failureOf(request);
     if (cause) throw new AloftError(cause);
     const cluster = await find();

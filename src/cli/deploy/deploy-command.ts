@@ -34,6 +34,7 @@ interface DeployFlags extends ClusterFlags, Pick<VariableFlags, "secret" | "secr
 export async function deploy(ui: Ui, _args: string[], flags: DeployFlags): Promise<number> {
   const home = aloftHome();
   const { secrets = {} } = await readVariables(flags);
+  ui.interruption.changesNothing();
   checkFlags(flags, Object.keys(secrets));
   const found = findBelongings(home);
   const named = namedBelongings(found, flags.copy ?? []);

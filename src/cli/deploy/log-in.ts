@@ -1,10 +1,10 @@
 // From a server that runs to a saved login that works.
-import { userInfo } from "node:os";
 import { type Login, savedLogin, saveLogin } from "../../client/login.ts";
 import type { IssuedToken, UserInfo } from "../../protocol/accounts.ts";
 import type { Cluster } from "../../protocol/api.ts";
 import { failure, isFailure, summarize, toFailure } from "../../protocol/failure.ts";
 import { connectTo } from "../connect.ts";
+import { userName } from "../user-name.ts";
 import type { NodeShell } from "./node-shell.ts";
 
 export async function assertReachable(login: Login, cluster: Cluster): Promise<void> {
@@ -65,14 +65,6 @@ async function issueToken(shell: NodeShell): Promise<IssuedToken> {
 }
 
 function ownName(): string {
-  const name = process.env.USER || loginName() || "";
+  const name = userName();
   return /[a-z][a-z0-9_-]{0,31}/.exec(name.toLowerCase().replaceAll(".", "-"))?.[0] ?? "admin";
-}
-
-function loginName(): string | undefined {
-  try {
-    return userInfo().username;
-  } catch {
-    return undefined; // A container may run under an id that has no name.
-  }
 }

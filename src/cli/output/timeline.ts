@@ -24,3 +24,8 @@ export function eventText({ message, failure }: TimelineEvent): string {
 export function timelineLine(event: TimelineEvent): Line {
   return [dim(`${timestamp(event.time)}  `), MARKS[event.type], eventText(event)];
 }
+
+/** For a log file. */
+export function plainTimelineLine(event: TimelineEvent): string {
+  return `${timestamp(event.time)}  ${eventText(event)}`;
+}

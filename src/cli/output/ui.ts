@@ -1,5 +1,6 @@
 import type { Failure } from "../../protocol/failure.ts";
 import { Channel, type Stream } from "./channel.ts";
+import { Interruption } from "./interruption.ts";
 import { Progress } from "./progress.ts";
 import { cyan, dim, type Line, linesOf, type Piece, red, unicodeEscape, yellow } from "./text.ts";
 
@@ -8,9 +9,11 @@ export class Ui {
   readonly stdout: Channel;
   readonly stderr: Channel;
   readonly progress: Progress;
+  readonly interruption = new Interruption(this);
   /** Whether stdout is kept for one JSON value. */
   wantsJson = false;
   readonly #warnings = new Set<string>();
+  #hasPrintedJson = false;
 
   constructor(stdout: Stream, stderr: Stream, env: NodeJS.ProcessEnv) {
     this.stdout = new Channel(stdout, env);
@@ -35,7 +38,10 @@ export class Ui {
     else this.stdout.writeLines(lines());
   }
 
+  /** Stdout holds one value, so a failure or a Ctrl-C after the result is told on stderr alone. */
   printJson(value: unknown): void {
+    if (this.#hasPrintedJson) return;
+    this.#hasPrintedJson = true;
     const text = JSON.stringify(value, null, 2).replace(/[\x7f-\x9f]/g, unicodeEscape);
     void this.stdout.write(`${text}\n`);
   }
