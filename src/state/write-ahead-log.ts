@@ -1,6 +1,7 @@
 // SQLite writes each change to its log first, and uses that file again from its start once it has been copied.
-import { appendFileSync, statfsSync } from "node:fs";
+import { appendFileSync } from "node:fs";
 import { type Kysely, sql } from "kysely";
+import { isOutOfRoom } from "../base/disk-room.ts";
 import { codedError, isDiskFull } from "../base/errors.ts";
 import { fileSize } from "../base/growing-file.ts";
 import { type Failure, toFailure } from "../protocol/failure.ts";
@@ -8,7 +9,6 @@ import type { Tables } from "./database.ts";
 
 /** Enough for dozens of teardowns. */
 const RESERVED_BYTES = 8 * 2 ** 20;
-const LEAST_FREE_BYTES = 2 ** 20;
 const INTERVAL_MS = 5000;
 
 /**
@@ -49,10 +49,7 @@ function reserve(log: string): void {
 
 /** What is reserved is for getting rid of machines, so it must not be spent on getting more. */
 export function refusalForRoom(home: string): Failure | undefined {
-  const { blocks, bsize, bfree, bavail } = statfsSync(home);
-  const freeBytes = (process.getuid?.() === 0 ? bfree : bavail) * bsize;
-  // Some file systems give no figures.
-  if (blocks === 0 || freeBytes >= LEAST_FREE_BYTES) return undefined;
+  if (!isOutOfRoom(home)) return undefined;
   return toFailure(
     codedError("FULL_DATABASE", `${home} has less than 1 MB free, so nothing new is launched`),
   );
