@@ -192,7 +192,11 @@ describe("Ctrl-C at each step", () => {
   const UNCHANGED = "Nothing was changed";
   const JOB = "The job is not affected";
   test.each([
-    ["launch", (step) => ["launch", "-c", `a${step}`, "true"], [UNCHANGED, AHEAD, "The request goes on", JOB]],
+    [
+      "launch",
+      (step) => ["launch", "-c", `a${step}`, "true"],
+      [UNCHANGED, AHEAD, "The request goes on", JOB],
+    ],
     ["exec", () => ["exec", "a", "true"], [AHEAD, "The request goes on", JOB]],
     ["jobs launch", () => ["jobs", "launch", "true"], [UNCHANGED, AHEAD, JOB]],
     ["serve up", (step) => ["serve", "up", "-n", `s${step}`, "service.yaml"], [UNCHANGED, AHEAD]],
