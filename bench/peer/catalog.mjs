@@ -45,5 +45,6 @@ export function writeCatalog(folder) {
     "aws/images.csv": imageList(),
     "common/accelerators.csv": acceleratorList(),
     "common/metadata.csv": "GPU,MemoryGB,Manufacturer\nL4,24,NVIDIA\n",
+    "gcp/accelerator_quota_mapping.csv": "Accelerator,OnDemandInstanceCode,SpotInstanceCode\n",
   });
 }

@@ -75,6 +75,7 @@ export async function* manyClusters(stage) {
     // Nothing stands behind the copies, so they are there only for the command.
     await tool.editRecords((database) => addCopies(tool, database));
     try {
+      await tool.run(["status"]); // Warms up, with the copies in place.
       const result = await tool.run(["status"]);
       assert.equal(result.stdout.match(/^(copy-\d+|standing) .* UP /gm)?.length, MANY);
       return result;

@@ -50,7 +50,7 @@ export function setStage(transcript) {
   return { tools, each, onKubernetes, onClouds: once(() => each((tool) => tool.useClouds())) };
 }
 
-/** Is /shared in each of the tool's pods. */
+/** The folder that is /shared in each of the tool's pods. */
 export const sharedWithPods = (tool) => join(tool.user.root, "shared");
 
 function kubernetesConfig(tool) {

@@ -3,9 +3,9 @@ import { appendFileSync, existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { stripVTControlCharacters } from "node:util";
 import { installation, writeFiles } from "../support/installation.mjs";
+import { editRecords } from "../support/records.mjs";
 import { CATALOG, pricedClouds, writeCatalog } from "./catalog.mjs";
 import { PEER, ROOT } from "./places.mjs";
-import { editRecords } from "./records.mjs";
 
 const ENABLE_CLOUDS = `
 import sys
@@ -47,11 +47,10 @@ export function aloft(transcript) {
   const configure = (config) => writeFiles(home, { "config.yaml": JSON.stringify(config) });
   return {
     ...self,
-    /** Its server would not notice, so it is restarted, and has answered once. */
+    /** Its server would not notice, so it is stopped. The next command starts another. */
     async editRecords(edit) {
       await self.stopServer();
       editRecords(join(home, "state.db"), edit);
-      await self.run(["status"]);
     },
     useClouds: async () => configure({}),
     useKubernetes: async (config) => configure(config),

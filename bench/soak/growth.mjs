@@ -1,12 +1,9 @@
+import { median } from "../support/timing.mjs";
+
 // The rule. The first third of the samples is warming up. The median of the last third may be above that of the
 // middle third by no more than this. The allowances do not scale with the run, so a longer one finds smaller leaks.
 export const ALLOWED_GROWTH = { liveMb: 1, residentMb: 10, descriptors: 1, threads: 0, processes: 1 };
 export const LEAST_SAMPLES = 6;
-
-function median(values) {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
-}
 
 /** Each sample holds readings by process, then by measure. Gives a verdict on each. */
 export function judge(samples) {

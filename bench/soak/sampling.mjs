@@ -1,12 +1,7 @@
 import { copyFileSync, existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { until } from "../support/jobs.mjs";
-import { residentMb } from "../support/memory.mjs";
-
-/** Unreaped children are among them. */
-function childrenOf(pid) {
-  return readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").split(" ").filter(Boolean);
-}
+import { childrenOf, residentMb } from "../support/memory.mjs";
 
 /** What is still in use after a full collection: the heap, and the buffers outside it. */
 async function liveMb({ readings }, pid) {

@@ -2,9 +2,9 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
-import Database from "libsql";
 import { installation } from "../support/installation.mjs";
 import { peakMb } from "../support/memory.mjs";
+import { editRecords } from "../support/records.mjs";
 import { againstNode } from "../support/timing.mjs";
 
 export const needs = ["linux"];
@@ -13,9 +13,7 @@ export const needs = ["linux"];
 async function withCopies(user, count, work) {
   const change = async (edit) => {
     await user.aloft(["api", "stop"]);
-    const database = new Database(join(user.home, "state.db"));
-    database.transaction(() => edit(database))();
-    database.close();
+    editRecords(join(user.home, "state.db"), edit);
   };
   await change((database) => {
     const record = JSON.parse(database.prepare("select data from clusters").get().data);

@@ -33,7 +33,6 @@ async function startServer(user) {
   });
   const server = fork(outfile, [String(JOBS)], {
     execArgv: ["--max-semi-space-size=8"], // As the CLI starts a server.
-
     env: { ...user.env, NODE_PATH: join(root, "node_modules") },
   });
   const exit = once(server, "exit");

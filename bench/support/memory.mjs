@@ -17,8 +17,12 @@ export function proportionalMb(pid) {
   return Number(/^Pss:\s+(\d+) kB$/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, "utf8"))?.[1]) / 1024;
 }
 
+/** Unreaped children are among them. */
+export function childrenOf(pid) {
+  return readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").split(" ").filter(Boolean);
+}
+
 /** Of a process and all below it. Pages that they share are counted once, as so many `ssh` processes share most. */
 export function familyMb(pid) {
-  const children = readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").split(" ").filter(Boolean);
-  return children.reduce((total, child) => total + familyMb(child), proportionalMb(pid));
+  return childrenOf(pid).reduce((total, child) => total + familyMb(child), proportionalMb(pid));
 }

@@ -1,6 +1,6 @@
 import Database from "libsql";
 
-/** Changes a tool's SQLite database, while its server may be running. */
+/** Changes a SQLite database, while its server may be running. */
 export function editRecords(file, edit) {
   const database = new Database(file);
   database.exec("pragma busy_timeout = 60000");
