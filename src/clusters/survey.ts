@@ -177,10 +177,12 @@ async function askProvider({ providers, cloud, wanted, needs, config }: Question
   ];
   if (unbuilt.length > 0) {
     const fields = unbuilt.map((field) => `\`${field}\``).join(", ");
+    const mayMeanContainer = containers && unbuilt.includes(RARE_FIELDS.image) && !wanted.image?.docker;
+    const hint = mayMeanContainer ? " For a container image, write `docker:` before its name." : "";
     return refuse({
       class: "unsupported",
       message: `Aloft cannot honour ${fields} on ${label} yet.`,
-      next: "Leave that out to launch without it.",
+      next: `Leave that out to launch without it.${hint}`,
     });
   }
   if (needs.mustStop && !stop) return refuse(cannotStop(`A cluster on ${label}`));

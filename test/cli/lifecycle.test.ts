@@ -195,6 +195,7 @@ test.each([
   [{ file_mounts: { "/data": { name: "disk", store: "volume" } } }, "`store: volume`"],
   [{ volumes: { "/data": "disk" } }, "`volumes`"],
   [{ resources: { infra: "local", image_id: "debian" } }, "`resources.image_id`"],
+  [{ resources: { image_id: "lab/trainer:3" } }, "write `docker:` before its name"],
   [{ resources: { image_id: "docker:Debian" } }, "is not the name of a container image"],
   [{ resources: { infra: "oci" } }, "oci"],
   [{ file_mounts: { "~/data": "missing" } }, "does not exist"],
