@@ -89,6 +89,10 @@ async function prepare(turn: Turn, order: OrderOf<"launch">): Promise<void> {
   const { task, buckets = [], config, managed } = order;
   const { world, signal, progress } = turn;
   if (turn.cluster.everUp) await turn.warn(...noEffectOfResources(turn.cluster, task));
+  if (task.workdir?.kind === "git" && turn.cluster.status !== "UP") {
+    await turn.step("Fetching the git repository");
+    await world.fetchRepository(order, signal);
+  }
   // A managed job's buckets were made and filled when it was submitted.
   if (!managed)
     await fillBuckets(world, buckets, config, { signal, progress, tell: (note) => turn.save({ note }) });

@@ -51,6 +51,10 @@ export function fileShipper(pool: AgentPool, home: string): World["shipFiles"] {
     });
 }
 
+export function repositoryFetcher(home: string): World["fetchRepository"] {
+  return (work, signal) => withSources(work, home, signal, async () => {});
+}
+
 interface Sources extends Pick<Shipment, "envs" | "commit"> {
   workdir: Transfer | null;
   mounts: Map<FileMount, Transfer>;

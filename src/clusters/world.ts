@@ -39,6 +39,8 @@ export interface World {
   blocks: SharedBlocks;
   agents: Agents;
   storage: Pick<Storage, keyof Storage>;
+  /** Brings a git workdir to this machine, where `shipFiles` then finds it. */
+  fetchRepository(work: Work, signal: AbortSignal): Promise<void>;
   /** Copies the workdir, and the file mounts if asked, to every node. */
   shipFiles(cluster: ClusterRecord, work: Work, withMounts: boolean, reach: Reach): Promise<Shipment>;
   /** For a node that could not fetch rclone itself. See attach-buckets.ts. */

@@ -16,7 +16,7 @@ import { Clusters } from "../clusters/clusters.ts";
 import { LoginRenewer } from "../clusters/renew-logins.ts";
 import { rcloneSender } from "../clusters/send-rclone.ts";
 import { SharedBlocks } from "../clusters/shared-blocks.ts";
-import { fileShipper } from "../clusters/ship-files.ts";
+import { fileShipper, repositoryFetcher } from "../clusters/ship-files.ts";
 import { Sweeper } from "../clusters/sweep.ts";
 import type { World } from "../clusters/world.ts";
 import { loadServersConfig } from "../config/load.ts";
@@ -133,6 +133,7 @@ export async function startParts(
     blocks: new SharedBlocks(),
     agents: pool,
     storage: new Storage({ home, installation }),
+    fetchRepository: repositoryFetcher(home),
     shipFiles: fileShipper(pool, home),
     sendRclone: rcloneSender(pool, home),
     sshKeys: () => aliases.nodeKeys(),

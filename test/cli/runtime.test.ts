@@ -250,6 +250,12 @@ test("a git workdir is checked out on the node, and its commit is in the queue",
   git("init", "-q", "-b", "trunk");
   git("add", ".");
   git("commit", "-qm", "First");
+  const mistyped = ["--git-url", `file://${repository}`, "--git-ref", "trnuk"];
+  const refused = await user.run(["launch", "-y", "-c", "c", ...mistyped, "true"]);
+  expect([refused.code, refused.stderr]).toEqual([1, expect.stringContaining('commit "trnuk"')]);
+  expect(await user.json(["status"])).toEqual([]);
+  expect(refused.stderr).not.toContain("Launching");
+
   const { stdout } = await user.ok([
     "launch",
     "-y",

@@ -96,7 +96,10 @@ export function runOptionsOf({ docker }: Pick<Config, "docker">): string[] {
     const [, typed = "", attached] = /^([^=]*)(?:=(.*))?$/s.exec(word) ?? [];
     const own = typed.startsWith("-") ? OWN_FLAGS[ALIASES[typed] ?? typed] : undefined;
     if (own && !own.same.includes(attached ?? words.shift() ?? ""))
-      throw badOption(`cannot have \`${typed}\`${own.same.length > 0 ? " with that value" : ""}, since ${own.because}`, "Leave it out.");
+      throw badOption(
+        `cannot have \`${typed}\`${own.same.length > 0 ? " with that value" : ""}, since ${own.because}`,
+        "Leave it out.",
+      );
     // Docker would take such a word for the image.
     if (!word.startsWith("-") && !/^-[^=]*$/.test(kept.at(-1) ?? ""))
       throw badOption("has a word that belongs to no flag", "Put a value that has spaces in quotes.");

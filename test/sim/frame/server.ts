@@ -75,6 +75,7 @@ export class SimServer {
       blocks: new SharedBlocks(),
       agents: { call, disconnect: (cluster) => network.disconnect(cluster) },
       storage: sim.stores.seenBy(clock, (target) => this.guard(target)),
+      fetchRepository: async () => {},
       async shipFiles(cluster, _work, _withMounts, reach) {
         await call(cluster, 0, "report", {}, reach);
         return { envs: {}, commit: null, sentFiles: 1, warnings: [] };
