@@ -193,7 +193,7 @@ test("each operation refuses those who may not call it, answers as documented, a
 
   async function standing() {
     const pick = (rows, ...keys) => rows.map((row) => keys.map((key) => row[key]));
-    const all = (path) => admin.get(`${path}?all_users=true&all=true`);
+    const all = (path) => admin.get(`${path}?all_users=true`);
     return [
       pick(
         (await all("/clusters")).clusters.filter(({ name }) => name === "annc"),
@@ -201,14 +201,14 @@ test("each operation refuses those who may not call it, answers as documented, a
         "autostop",
         "launched_at",
       ),
-      pick(await all("/clusters/annc/jobs"), "job_id", "status"),
-      pick(await all("/requests"), "request_id", "finished_at"),
+      pick(await admin.get("/clusters/annc/jobs"), "job_id", "status"),
+      pick(await admin.get("/requests?all_users=true&all=true"), "request_id", "finished_at"),
       pick((await all("/jobs")).tasks, "job_id", "status"),
       pick((await all("/services")).services, "name", "version", "status"),
       pick((await all("/volumes")).volumes, "id", "last_use"),
       pick((await all("/storage")).storage, "url", "status"),
-      await all("/users"),
-      pick(await all("/tokens"), "id"),
+      await admin.get("/users"),
+      pick(await admin.get("/tokens"), "id"),
     ];
   }
 

@@ -36,7 +36,7 @@ test("a code opens one session, within a minute, and the session ends with the t
   expect(() => accounts.authenticate(stale)).toThrow("expired");
 
   const code = await accounts.issueCode(ana);
-  const racers = [1, 2].map(() => accounts.openSession(accounts.authenticate(code)));
+  const racers = [1, 2].map(() => accounts.authenticate(code)).map((caller) => accounts.openSession(caller));
   await expect(racers[1]).rejects.toThrow("no longer good");
   const session = await racers[0];
   expect(session.record.expiresAt).toBe(token.record.expiresAt);
