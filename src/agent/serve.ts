@@ -22,6 +22,8 @@ const RIVAL_TIMEOUT_MS = 60_000;
 
 export async function serveNode(home: string): Promise<void> {
   dropAllocatorSettings();
+  // A line that a full disk has no room for must not end the agent.
+  process.stderr.on("error", ignore);
   const layout = nodeLayout(home);
   const isOurs = await takeCharge(layout);
   if (isOurs) await runAgent(layout);

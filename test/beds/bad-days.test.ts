@@ -21,9 +21,14 @@ async function userWithDisks(options = {}) {
     const path = join(user.home, folder);
     const mount = `mkdir -p "$0" && mount -t tmpfs -o size=${megabytes}m,mode=700 disk "$0"`;
     execFileSync("nsenter", [...enter, "sh", "-c", mount, path]);
-    const filler = `/proc/${holder.pid}/root${path}/.filler`;
+    const inside = (name) => `/proc/${holder.pid}/root${path}/${name}`;
+    const filler = inside(".filler");
     const fill = () => writeFileSync(filler, Buffer.alloc(megabytes * 2 ** 20), { flag: "a" });
-    return { fill: () => expect(fill).toThrow("ENOSPC"), free: () => rmSync(filler) };
+    return {
+      fill: () => expect(fill).toThrow("ENOSPC"),
+      free: () => rmSync(filler),
+      remove: (name) => rmSync(inside(name), { recursive: true }),
+    };
   }
   return { user, disk };
 }
@@ -68,7 +73,8 @@ test("on a node's full disk a job keeps its exit code, and the cluster can be st
   const task = join(user.project, "t.yaml");
   writeFileSync(task, JSON.stringify({ config: { hooks }, run }));
   await user.ok(["launch", "-y", "-d", "-c", "a", task]);
-  await begun.has(1);
+  await user.ok(["exec", "-d", "a", `${begun.write("begun")}; ${end.wait}; exit 7`]);
+  await begun.has(2);
 
   nodes.fill();
   for (const [args, words] of [
@@ -81,10 +87,14 @@ test("on a node's full disk a job keeps its exit code, and the cluster can be st
   }
   end.open();
   expect((await user.ok(["logs", "a", "1"])).stdout).toContain("SUCCEEDED");
+  expect((await user.run(["logs", "a", "2"])).stderr).toMatch(/exit code 7\. .* disk was full/);
+  const [node] = (await user.cluster("a")).node_info;
 
   nodes.fill();
   expect((await user.ok(["stop", "-y", "a"])).stderr).toContain("ran, and its output was dropped");
-  await begun.has(2);
+  await begun.has(3);
+  // The next agent then has more to complain of than its log has room for.
+  nodes.remove(join(node.id, ".aloft-node", "tools"));
   nodes.fill();
   await user.ok(["start", "-y", "a"]);
   expect((await user.job("a", 1)).status).toBe("SUCCEEDED");

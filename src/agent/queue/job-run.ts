@@ -3,6 +3,8 @@
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { ignore, NEVER_ABORTED, settlesWithin } from "../../base/async.ts";
+import { isOutOfRoom } from "../../base/disk-room.ts";
+import { ifExists } from "../../base/errors.ts";
 import { plural } from "../../base/words.ts";
 import { nodeLabel, unsentInWords } from "../../protocol/agent.ts";
 import { type Failure, summarize, toFailure } from "../../protocol/failure.ts";
@@ -125,7 +127,8 @@ export class JobRun {
     if (!verdict && !unsaved) return { status: "SUCCEEDED" };
     if (!verdict)
       return { status: unsaved?.code === "node_lost" ? "FAILED_DRIVER" : "FAILED", failure: unsaved };
-    const { status, failure, culprit } = verdict;
+    const { status, culprit } = verdict;
+    const failure = this.#withFullDisk(verdict.failure);
     // The machines of a managed job will be gone by the time that anyone asks.
     const isQuoted = header.managed && failure.class === "task";
     const detail = isQuoted ? await this.#lastLines(culprit).catch(() => "") : "";
@@ -133,6 +136,15 @@ export class JobRun {
     const hasUnsent = unsaved?.code === "upload_failed" && failure.class === "task";
     const both = hasUnsent && { code: unsaved.code, message: `${failure.message} ${summarize(unsaved)}` };
     return { status, failure: { ...failure, ...both, ...(detail && { detail }) } };
+  }
+
+  /** The log, which is on that disk, can tell neither that nor what the script said of it. */
+  #withFullDisk(failure: Failure): Failure {
+    if (failure.class !== "task" || !ifExists(() => isOutOfRoom(this.#head.node.layout.home))) return failure;
+    return {
+      ...failure,
+      message: `${failure.message} The head node's disk was full, so output may be missing.`,
+    };
   }
 
   async #lastLines({ node, step }: Rank): Promise<string> {
