@@ -1,4 +1,4 @@
-// Hosts with a real sshd and no Node.js, each of which lasts for one test.
+// Hosts with a real sshd, each of which lasts for one test.
 import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { readlinkSync } from "node:fs";
@@ -8,6 +8,7 @@ import { promisify } from "node:util";
 import { onTestFinished } from "vitest";
 import { stringify } from "yaml";
 import { quote } from "../../src/base/shell.ts";
+import { machinesAreBare } from "../support/bare-machines.ts";
 import { installation } from "../support/installation.ts";
 import { writeFiles } from "../support/scratch.ts";
 
@@ -22,7 +23,12 @@ export const KEY = join(process.env.ALOFT_HOSTS_DIR, "id_ed25519");
 export const CLIENT_IP = "10.77.0.1";
 
 export const run = promisify(execFile);
-const bed = async (...args) => (await run(SCRIPT, args)).stdout.trim();
+
+/** Runs hosts.sh. */
+export async function bed(...args) {
+  const env = { ...process.env, ALOFT_HOSTS_NODE: machinesAreBare() ? "" : process.execPath };
+  return (await run(SCRIPT, args, { env })).stdout.trim();
+}
 
 export async function host({ gpus = 0, model = "NVIDIA H100 80GB HBM3" } = {}) {
   const name = `h${randomBytes(4).toString("hex")}`;

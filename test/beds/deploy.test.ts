@@ -3,6 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { parse, stringify } from "yaml";
+import { useBareMachines } from "../support/bare-machines.ts";
 import { installation } from "../support/installation.ts";
 import { writeFiles } from "../support/scratch.ts";
 import { until } from "../support/until.ts";
@@ -21,6 +22,7 @@ function allBytes(folder) {
 }
 
 test("a deployed server recovers a job with the laptop off, outlives crashes and upgrades, and is guarded", async () => {
+  useBareMachines();
   const [box, worker] = await Promise.all([host(), host()]);
   const laptop = installation({ env: { USER: "ann", MY_KEY: SECRET } });
   onTestFinished(() => void Object.assign(laptop.env, OWN.env));

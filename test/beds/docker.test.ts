@@ -21,6 +21,7 @@ import { nodeLayout } from "../../src/agent/node-folder.ts";
 import { quote } from "../../src/base/shell.ts";
 import { createLocalProvider } from "../../src/providers/local/provider.ts";
 import { azureAccount } from "../support/azure/account.ts";
+import { useBareMachines } from "../support/bare-machines.ts";
 import { cloudUser } from "../support/cloud-suite.ts";
 import { builtAgent } from "../support/conformance.ts";
 import { gcpAccount } from "../support/gcp/account.ts";
@@ -289,6 +290,7 @@ run: |
 });
 
 test("on an SSH host, a private image gets its share of the GPUs, outlasts a reboot, and goes by itself", async () => {
+  useBareMachines();
   const installer = dockerInstaller();
   const [machine, withoutDocker] = await Promise.all([host({ gpus: 3 }), host({ gpus: 2 })]);
   const user = labUser([machine]);

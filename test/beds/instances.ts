@@ -14,14 +14,11 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { onTestFinished } from "vitest";
 import { quote } from "../../src/base/shell.ts";
-import { CLIENT_IP, run } from "./bed.ts";
+import { bed, CLIENT_IP } from "./bed.ts";
 
-const SCRIPT = fileURLToPath(new URL("hosts.sh", import.meta.url));
 const METADATA_ADDRESS = "169.254.169.254";
-const bed = async (...args) => (await run(SCRIPT, args)).stdout.trim();
 
 /** Its URL. */
 export async function serve(handler) {

@@ -15,7 +15,7 @@ import { run } from "./bed.ts";
 export const SCRIPT = fileURLToPath(new URL("kubernetes.sh", import.meta.url));
 export const NODE = "aloft-node";
 export const GPU_LABEL = "skypilot.co/accelerator";
-/** `base`, `ssh` (which has OpenSSH's client), `no-tar`, `no-libstdcxx` or `pause`. */
+/** `base`, `node` (the default, and the only one with Node.js), `ssh` (which has OpenSSH's client), `no-tar`, `no-libstdcxx` or `pause`. */
 export const image = (name) => `localhost/aloft/${name}:test`;
 /** The node has two CPUs, which one pod of the default size would take. */
 export const SMALL = ["--cpus", "0.1"];

@@ -30,7 +30,7 @@ secrets: {TOKEN: hunter2-secret}
 setup: echo "set up" > ~/state
 run: echo "$SKYPILOT_NODE_RANK $(cat ~/state data.txt /opt/data | xargs) $TOKEN $(echo $SKYPILOT_NODE_IPS)"`;
   const user = kubeUser(space, { files: { "task.yaml": task, "data.txt": "synced\n" } });
-  const { stdout } = await user.launch("task.yaml");
+  const { stdout } = await user.launch("task.yaml", "--image-id", `docker:${image("base")}`);
   const pods = await space.pods();
   const ips = pods.map((pod) => pod.status.podIP).join(" ");
   expect(jobLines(stdout).sort()).toEqual(
@@ -206,7 +206,7 @@ test("pods wait in a queue as one group, and go on once they are admitted", asyn
   await launching;
 });
 
-const SERVE = `~/.aloft-runtime/node-* -e 'require("http").createServer((_, r) => r.end("served")).listen(8080)'`;
+const SERVE = `node -e 'require("http").createServer((_, r) => r.end("served")).listen(8080)'`;
 const fetchOnNode = (address) =>
   onNode(process.execPath, "-e", `fetch("http://${address}").then((r) => r.text()).then(console.log)`).catch(
     () => "",

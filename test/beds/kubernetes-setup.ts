@@ -13,7 +13,7 @@ export default async function setUp({ provide }) {
   bed("up");
   provide("packedNode", await packedCopy(process.execPath, join(process.env.ALOFT_K8S_DIR, "packed")));
   // Nothing can be pulled here, so Debian stands in for the default image.
-  bed("enter", "ctr", "images", "tag", "localhost/aloft/base:test", "docker.io/library/python:3.12-bookworm");
+  bed("enter", "ctr", "images", "tag", "localhost/aloft/node:test", "docker.io/library/python:3.12-bookworm");
   return () => {
     const left = bed("enter", "kubectl", "get", KINDS, "-A", "-l", "aloft-installation", "-o", "name");
     bed("down");

@@ -2,6 +2,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { useBareMachines } from "../support/bare-machines.ts";
 import { until } from "../support/until.ts";
 import { host, hosts, jumpConfig, labUser, run } from "./bed.ts";
 import { serveTwoReplicas } from "./service-suite.ts";
@@ -10,6 +11,7 @@ const LAUNCH = ["launch", "-y", "--infra", "ssh/lab", "-c"];
 const WAIT_FOR_GO = "until [ -e /tmp/go ]; do sleep 0.05; done";
 
 test("the ranks of a two-host job talk to each other, and find no Node.js", async () => {
+  useBareMachines();
   const task = `
 num_nodes: 2
 workdir: .

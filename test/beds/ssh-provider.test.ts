@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { resolveRoute } from "../../src/providers/runtime/ssh-route.ts";
 import { createSshProvider } from "../../src/providers/ssh/provider.ts";
+import { useBareMachines } from "../support/bare-machines.ts";
 import { builtAgent, conformance, driver, failureOf, gpus, greet } from "../support/conformance.ts";
 import { isRunning } from "../support/installation.ts";
 import { nodeMirror } from "../support/node-mirror.ts";
@@ -95,6 +96,7 @@ describe("placing nodes", () => {
 
 describe("removing nodes", () => {
   test("needs neither the pool's file, nor the runtime, nor a whole manifest", async () => {
+    useBareMachines();
     const box = await host({ gpus: 1 });
     const { home, launch } = lab([box]);
     const cluster = await launch(gpus(1));
@@ -145,7 +147,7 @@ StdinNull yes
     const box = await host();
     const cluster = await lab([box]).launch();
     const echo = `require("net").createServer((peer) => peer.pipe(peer)).listen("agent.sock", () => console.log())`;
-    const listen = `setsid -f ~/.aloft-runtime/node-* -e '${echo}' 2>/dev/null`;
+    const listen = `setsid -f node -e '${echo}' 2>/dev/null`;
     await box.sh(`cd .aloft-nodes/*/.aloft-node; read -r < <(${listen})`);
 
     const stream = await cluster.connect(cluster.machines[0]);
@@ -209,6 +211,7 @@ StdinNull yes
 
 describe("a host of another platform", () => {
   async function foreignLab() {
+    useBareMachines();
     const box = await host();
     await box.addCommand("uname", '/usr/bin/uname "$@" | sed "s/$(/usr/bin/uname -m)/aarch64/"');
     const mirror = await nodeMirror(readFileSync(process.execPath), { address: CLIENT_IP });

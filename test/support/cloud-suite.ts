@@ -12,6 +12,7 @@
 // On a real account (`{ isLive: true }`, from test/live/CLOUD.test.ts) the last two, and `host`, are not needed.
 import { describe, expect, test } from "vitest";
 import { stringify } from "yaml";
+import { useBareMachines } from "./bare-machines.ts";
 import { installation } from "./installation.ts";
 import { writeFiles } from "./scratch.ts";
 import { slowlyUntil, until } from "./until.ts";
@@ -40,6 +41,7 @@ export function cloudSuite(cloud, setUp, { isLive = false } = {}) {
 
   describe(`the CLI on ${cloud}`, () => {
     test("launches two nodes, runs jobs, keeps the disk through a stop, and leaves nothing behind", async () => {
+      useBareMachines();
       const { account, user, states } = await begin({ files: { "data.txt": "synced\n" } });
       expect((await user.ok(["check", cloud])).stdout).toMatch(/enabled/i);
       const script = 'cat data.txt; echo "rank $SKYPILOT_NODE_RANK" | tee ~/kept; sudo -n true';

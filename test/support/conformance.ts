@@ -8,6 +8,7 @@ import { lastWordsSchema } from "../../src/protocol/agent.ts";
 import { AloftError } from "../../src/protocol/failure.ts";
 import { hostsOf } from "../../src/protocol/offer.ts";
 import { AgentClient } from "../../src/transport/agent-client.ts";
+import { useBareMachines } from "./bare-machines.ts";
 import { ROOT } from "./installation.ts";
 import { resources } from "./resource-request.ts";
 import { slowlyUntil, until } from "./until.ts";
@@ -170,6 +171,7 @@ export function conformance(name, setUp, { isCloud = false, isLive = false } = {
     });
 
     test("creates, lists, reaches and deletes nodes, and each step can be repeated", async () => {
+      useBareMachines();
       const cluster = await (await setUp()).plan({ nodes: 2 });
       expect(await cluster.list()).toEqual([]);
       const machines = await cluster.create();
