@@ -17,6 +17,8 @@ import type { Usage } from "./usage.ts";
 
 /** Even at 0 minutes, the command that ended the last job gets to read how it went. */
 const MIN_IDLE_MS = 3000;
+/** A start is not over until the last worker has booted, and the head may be up long before that. */
+const START_GRACE_MS = 10 * 60_000;
 /** Workers' terminals send no event, and a suspended machine's timers run late. */
 const CHECK_INTERVAL_MS = 15_000;
 const WORKER_QUERY_TIMEOUT_MS = 5000;
@@ -49,8 +51,9 @@ export class Autostop {
     this.#usage = usage;
     this.#departure = departure;
     const { settings, epoch, manifest } = head.node;
-    if (settings.current.retiring?.starts !== manifest.starts) settings.updateIfPossible({ retiring: null });
-    if (settings.current.idle?.epoch !== epoch) this.#resetTimer();
+    const { retiring, idle } = settings.current;
+    if (retiring && retiring.starts !== manifest.starts) this.#awaitStart();
+    else if (idle?.epoch !== epoch) this.#resetTimer();
     head.node.clock.onJump((byMs) => {
       const { idle } = settings.current;
       if (idle) settings.updateIfPossible({ idle: { ...idle, since: idle.since + byMs } });
@@ -239,6 +242,14 @@ export class Autostop {
     const job = this.#head.store.all().findLast(({ header }) => header.managed);
     const linger = job?.header.managed?.lingerSeconds;
     return linger && (job.failure?.class === "task" ? linger.afterFailure : linger.usually) * 1000;
+  }
+
+  /** For a node that stopped itself and has been started. The start ends with `setPolicy`, which ends the grace. */
+  #awaitStart(): void {
+    const { settings, epoch, clock } = this.#head.node;
+    const idleMs = (settings.current.autostop?.idleMinutes ?? 0) * 60_000;
+    const since = clock.now() + Math.max(0, START_GRACE_MS - idleMs);
+    settings.updateIfPossible({ retiring: null, idle: { since, epoch } });
   }
 
   #resetTimer(): void {

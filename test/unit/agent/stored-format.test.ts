@@ -126,9 +126,25 @@ test("records that are cut short or zeroed at any point are read from their copi
 });
 
 test("a job of an earlier boot, whose clock ran ahead, does not put off an autostop", () => {
-  const { home, jobs } = storedNode({ "jobs/1.json": { ...JOB, endedAt: Date.now() + 86_400_000 } });
+  const { home, jobs } = storedNode({
+    "settings.json": { ...SETTINGS, retiring: null },
+    "jobs/1.json": { ...JOB, endedAt: Date.now() + 86_400_000 },
+  });
   const head = { node: new ThisNode(home), store: new JobStore(jobs) };
   const { firesInSeconds } = new Autostop(head, new JobQueue(head), new Usage(), {}).report();
   expect(firesInSeconds).toBeGreaterThan(0);
   expect(firesInSeconds).toBeLessThanOrEqual(300);
+});
+
+test("a node that stopped itself does not do so again before its start is over", () => {
+  const policy = { autostop: { ...SETTINGS.autostop, idleMinutes: 0 }, hooks: [] };
+  const { home, jobs } = storedNode({ "settings.json": { ...SETTINGS, ...policy } });
+  const head = { node: new ThisNode(home), store: new JobStore(jobs) };
+  const autostop = new Autostop(head, new JobQueue(head), new Usage(), {});
+  expect(autostop.report().retiring).toBe(null);
+  expect(autostop.report().firesInSeconds).toBeGreaterThan(500);
+  expect(autostop.report().firesInSeconds).toBeLessThan(610);
+
+  autostop.setPolicy(policy);
+  expect(autostop.report().firesInSeconds).toBeLessThanOrEqual(3);
 });
