@@ -1,6 +1,7 @@
 // A node that is a Kubernetes pod. It uses the API where its service account may, and otherwise just exits.
 import { existsSync, readFileSync, watch, writeFileSync } from "node:fs";
 import { request } from "node:https";
+import { setTimeout } from "node:timers/promises";
 import { readTextIfExists, writeAtomically } from "../../base/files.ts";
 import type { Notice } from "../../protocol/agent.ts";
 import { signalProcess } from "../processes.ts";
@@ -14,6 +15,8 @@ const TERMINATION_LOG = "/dev/termination-log";
 /** What a pod's status takes. Kubernetes cuts off the rest. */
 const MAX_TERMINATION_BYTES = 4000;
 const API_TIMEOUT_MS = 5000;
+const API_TRIES = 3;
+const API_RETRY_MS = 500;
 const FILE_CHECK_MS = 1000;
 
 export function pod({ manifest }: ThisNode, stored: unknown): Platform {
@@ -72,7 +75,7 @@ function onceTerminating(act: () => void): void {
   }
 }
 
-/** False if the pod has no token, no right or no way to the API server. */
+/** False if the pod has no token, no right or no way to the API server. Each call is safe to repeat. */
 async function callApi(method: string, path: string, body: unknown = {}): Promise<boolean> {
   const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = process.env;
   const [token, ca] = ["token", "ca.crt"].map((name) => readTextIfExists(`${SERVICE_ACCOUNT}/${name}`));
@@ -83,13 +86,17 @@ async function callApi(method: string, path: string, body: unknown = {}): Promis
     "content-type": method === "PATCH" ? "application/merge-patch+json" : "application/json",
     "content-length": Buffer.byteLength(payload),
   };
-  const outcome = await new Promise<number | Error | undefined>((resolve) => {
-    request({ host, port, method, path, ca, headers, signal: AbortSignal.timeout(API_TIMEOUT_MS) })
-      .on("response", (response) => resolve(response.resume().statusCode))
-      .on("error", resolve)
-      .end(payload);
-  });
-  const isDone = typeof outcome === "number" && outcome < 300;
-  if (!isDone) console.error(new Date(), `${method} ${path} gave ${outcome}`);
-  return isDone;
+  for (let tries = 1; ; tries++) {
+    const outcome = await new Promise<number | Error | undefined>((resolve) => {
+      request({ host, port, method, path, ca, headers, signal: AbortSignal.timeout(API_TIMEOUT_MS) })
+        .on("response", (response) => resolve(response.resume().statusCode))
+        .on("error", resolve)
+        .end(payload);
+    });
+    if (typeof outcome === "number" && outcome < 300) return true;
+    console.error(new Date(), `${method} ${path} gave ${outcome}`);
+    const isRefused = typeof outcome === "number" && outcome < 500 && outcome !== 429;
+    if (isRefused || tries === API_TRIES) return false;
+    await setTimeout(API_RETRY_MS);
+  }
 }
