@@ -8,7 +8,7 @@ import { expectSuccess, startDemo } from "../support/demo.ts";
 import { installation, ROOT } from "../support/installation.ts";
 import { scratch } from "../support/scratch.ts";
 
-const { version } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
+const MANIFEST = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
 
 // `npm run` has put the checkout's own tools on PATH, and its folders in npm's settings.
 const OF_THIS_RUN = /^(npm_(package_|lifecycle_|config_(local_|global_)?prefix)|INIT_CWD$|GIT_)/;
@@ -28,19 +28,23 @@ Object.assign(process.env, {
 
 const run = async (cwd, program, ...args) => (await promisify(execFile)(program, args, { cwd })).stdout;
 
+async function commitAll(folder) {
+  await run(folder, "git", "init", "-q");
+  await run(folder, "git", "add", "-A");
+  await run(folder, "git", "-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-qm", "All");
+}
+
 /** The files of this checkout as they are now, committed to a repository elsewhere. */
 async function freshClone() {
   const folder = scratch();
   const filter = (path) => ![".git", "node_modules", "dist"].includes(relative(ROOT, path));
   cpSync(ROOT, folder, { recursive: true, filter });
-  await run(folder, "git", "init", "-q");
-  await run(folder, "git", "add", "-A");
-  await run(folder, "git", "-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-qm", "All");
+  await commitAll(folder);
   return folder;
 }
 
 async function expectWorkingInstall(command, folder) {
-  expect(await run("/", command, "--version")).toContain(version);
+  expect(await run("/", command, "--version")).toContain(MANIFEST.version);
   expect(existsSync(join(folder, "src"))).toBe(false);
   expectSuccess(await startDemo(["npm", "run", "demo"], { cwd: folder }).ended());
 }
@@ -71,14 +75,12 @@ async function expectWorkingSdk(project) {
   expect(await node("list.cjs")).toBe("3 true\n");
 }
 
-test("`npm run demo` installs, builds and runs in a fresh clone, and changes nothing in it", async () => {
-  const clone = await freshClone();
+test("`npm run demo` runs in a fresh clone, whose package runs the demo and the SDK's example", async () => {
+  const [clone, prefix] = [await freshClone(), scratch()];
   expectSuccess(await startDemo(["npm", "run", "demo"], { cwd: clone }).ended());
   expect(await run(clone, "git", "status", "--porcelain")).toBe("");
-});
 
-test("the package from `npm pack` runs the demo, and the SDK's example", async () => {
-  const [clone, prefix] = [await freshClone(), scratch()];
+  rmSync(join(clone, "dist"), { recursive: true });
   await run(clone, "npm", "pack", "--pack-destination", prefix);
   rmSync(clone, { recursive: true });
   const [tarball] = readdirSync(prefix);
@@ -94,11 +96,23 @@ test("an install from a git URL runs the demo", async () => {
   await expectWorkingInstall(join(project, "node_modules/.bin/aloft"), join(project, "node_modules/aloft"));
 });
 
-test("a global install from a git URL asks for --install-links, and with that runs the demo", async () => {
+const installGlobally = (clone, prefix, ...flags) =>
+  run(prefix, "npm", "install", "--global", "--prefix", prefix, `git+file://${clone}`, ...flags);
+
+test("a global install from a git URL asks for --install-links", async () => {
+  // npm would fetch all the development packages before it came to the refusal.
+  const { devDependencies, ...manifest } = MANIFEST;
+  const clone = scratch({
+    "package.json": JSON.stringify(manifest),
+    "scripts/setup.mjs": readFileSync(join(ROOT, "scripts/setup.mjs")),
+  });
+  await commitAll(clone);
+  await expect(installGlobally(clone, scratch())).rejects.toThrow("without --install-links");
+});
+
+test("a global install from a git URL, with --install-links, runs the demo", async () => {
   const [clone, prefix] = [await freshClone(), scratch()];
-  const install = ["npm", "install", "--global", "--prefix", prefix, `git+file://${clone}`];
-  await expect(run(prefix, ...install)).rejects.toThrow("without --install-links");
-  await run(prefix, ...install, "--install-links");
+  await installGlobally(clone, prefix, "--install-links");
   rmSync(clone, { recursive: true });
   await expectWorkingInstall(join(prefix, "bin/aloft"), join(prefix, "lib/node_modules/aloft"));
 });

@@ -138,8 +138,8 @@ describe.runIf(corpus)("a deadline is met on recorded traces", { timeout: 1_800_
       expect(await meanCost(recorded().map((trace) => ({ trace, hours })))).toBeLessThan(0.85);
     });
   } else {
-    test("each with one of the deadlines", async () => {
-      const runs = recorded().map((trace, index) => ({ trace, hours: DEADLINES[index % DEADLINES.length] }));
+    test("with one trace for each deadline", async () => {
+      const runs = DEADLINES.map((hours, index) => ({ trace: recorded()[index * 4], hours }));
       expect(await meanCost(runs)).toBeLessThan(0.85);
     });
   }

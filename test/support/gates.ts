@@ -8,7 +8,7 @@ export function gate(user, name = "gate") {
   return {
     path,
     /** Bash that blocks until `open` is called. */
-    wait: `until [ -e ${path} ]; do sleep 0.02; done`,
+    wait: `until [ -e ${path} ]; do sleep 0.1; done`,
     open: () => writeFileSync(path, ""),
   };
 }

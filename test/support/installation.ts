@@ -4,7 +4,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, onTestFinished } from "vitest";
+import { homeLayout } from "../../src/base/home.ts";
+import { lockHolder } from "../../src/base/lock.ts";
 import { processIdentity } from "../../src/base/process-identity.ts";
+import { stopLocalServer } from "../../src/client/local-server.ts";
 import { databaseVariables } from "./database.ts";
 import { writeFiles } from "./scratch.ts";
 import { until } from "./until.ts";
@@ -82,8 +85,17 @@ export function installation({
   const job = async (name, id) => (await json(["queue", name]))[name].find((row) => row.job_id === id);
   const jobReaches = (name, id, status) => until(async () => (await job(name, id))?.status === status);
 
+  const layout = homeLayout(home);
+
+  /** Whether the server is just this home's own, which can be ended without the CPU that a command costs. */
+  function hasPlainServer() {
+    const hasVariable = ["ENDPOINT", "DATABASE_URL", "REPLICA"].some((name) => baseEnv[`ALOFT_${name}`]);
+    return wrapper.length === 0 && !hasVariable && ![layout.login, layout.postgresNote].some(existsSync);
+  }
+
   async function killServer() {
-    const { pid } = (await json(["api", "info"])).server;
+    const holder = hasPlainServer() && lockHolder(layout.serverLock);
+    const pid = holder || (await json(["api", "info"])).server.pid;
     process.kill(pid, "SIGKILL");
     await until(() => !isRunning(pid));
   }
@@ -101,8 +113,9 @@ export function installation({
       if (existsSync(join(home, "services"))) await run(["serve", "down", "--all-users", "--yes", "--purge"]);
       if (existsSync(join(home, "jobs"))) await endManagedJobs();
     } finally {
-      await run(["down", "--all-users", "--yes", "--purge"]);
-      await run(["api", "stop"]);
+      const hasHadServer = !hasPlainServer() || existsSync(layout.serverFolder);
+      if (hasHadServer) await run(["down", "--all-users", "--yes", "--purge"]);
+      await (hasPlainServer() ? stopLocalServer(home) : run(["api", "stop"]));
     }
     rmSync(root, { recursive: true, force: true, maxRetries: 3 });
   });

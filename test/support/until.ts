@@ -1,6 +1,6 @@
 import { setTimeout } from "node:timers/promises";
 
-const MAX_REST_MS = 500;
+const MAX_REST_MS = 1000;
 
 /** For a real cloud, which takes minutes and limits how often it is asked. */
 export const slowlyUntil = (condition) => until(condition, 900_000, 5000);
