@@ -230,6 +230,21 @@ test("a login is renewed by a later server, and down keeps unsent writes until i
   expect((await user.ok(["down", "-y", "--discard-writes", "c"])).stderr).toContain("lost with the cluster");
 });
 
+test("a new worker gets the cluster's mount, and stays until its writes are uploaded", async () => {
+  const [store, ...boxes] = await Promise.all([s3Store(), host(), host()]);
+  const name = bucketName();
+  const user = await userOf(boxes, store, { file_mounts: { "~/out": slowCache(name) } });
+  const resize = (nodes) => ["launch", "-yc", "c", "--resize", "--num-nodes", nodes];
+  await user.ok(LAUNCH);
+  await user.ok(resize("2"));
+  refuseWrites(store);
+  await user.ok(["shell", "c", "-w", "1", "--", "echo precious >~/out/a"]);
+  expect((await user.run(resize("1"))).stderr).toMatch(/keeps its nodes.*lacks 1 file/s);
+  store.intercept(undefined);
+  await until(async () => (await user.run(resize("1"))).code === 0);
+  expect(await store.rclone("cat", `bed:${name}/a`)).toBe("precious\n");
+});
+
 test("on a cloud, a mount and its cache come back after a stop", async () => {
   const [store, bed] = await Promise.all([s3Store(), gcpBed()]);
   const name = bucketName();
