@@ -63,9 +63,7 @@ export class Pods {
         throw failure("not_found", `Pod ${podName(allocation, lost)} is gone.`, { code: "node_gone" });
       if (missing.length > 0) {
         if (missing.includes(0)) await assertCanOpenPorts({ namespace, allocation, settings });
-        // The role names the pods that it may delete, and making it anew takes no further right.
-        if (from > 0) await namespace.delete(ROLES, sharedName(allocation)).catch(tolerate(403));
-        const blueprint = await prepare(namespace, allocation, settings);
+        const blueprint = await prepare(namespace, allocation, settings, from > 0);
         await mapToEnd(missing, CALLS_AT_ONCE, (index) =>
           namespace.create(PODS, podManifest(blueprint, index)),
         );
@@ -213,7 +211,12 @@ function firstCause(pods: Pod[]): Failure | undefined {
   return causes.find((cause) => cause.class === "task") ?? causes[0];
 }
 
-async function prepare(namespace: Namespace, allocation: Allocation, settings: Settings): Promise<Blueprint> {
+async function prepare(
+  namespace: Namespace,
+  allocation: Allocation,
+  settings: Settings,
+  isGrowth: boolean,
+): Promise<Blueprint> {
   const { accelerator } = allocation.offer;
   const isNvidia = accelerator !== null && resourceOf(accelerator.name) === NVIDIA_RESOURCE;
   const [tether, hosts, runtime, usualAccount] = await Promise.all([
@@ -225,6 +228,9 @@ async function prepare(namespace: Namespace, allocation: Allocation, settings: S
       ? undefined
       : namespace.get(SERVICE_ACCOUNTS, "default").catch(tolerate(403)),
   ]);
+  // The role names the pods that it may delete, and making it anew takes no further right. It goes only now,
+  // so that a growth which is refused above leaves the running pods theirs.
+  if (isGrowth) await namespace.delete(ROLES, sharedName(allocation)).catch(tolerate(403));
   return {
     allocation,
     settings,
