@@ -15,7 +15,7 @@ import {
   writeDeployment,
 } from "../../protocol/deployment.ts";
 import { failure, summarize, toFailure } from "../../protocol/failure.ts";
-import { log } from "../monitoring/log.ts";
+import { log, logAt } from "../monitoring/log.ts";
 import type { Arrival } from "./arrival.ts";
 import { clientAddressBehind } from "./proxies.ts";
 
@@ -62,11 +62,12 @@ export class TcpListeners {
       this.#deployedUrl = bound.url;
       this.#note({ wanted, bound });
       log(`Listening at ${bound.url}. \`aloft tokens create\`, on this machine, issues a token.`);
-      for (const warning of bound.warnings) log(`Warning: ${warning}`);
+      for (const warning of bound.warnings) logAt("warn", warning);
     } catch (error) {
       if (process.argv.includes(MUST_LISTEN)) throw error;
       const cause = toFailure(error);
-      if (!this.#retry) log(`${summarize(cause)} Only the private socket answers until that is mended.`);
+      if (!this.#retry)
+        logAt("error", `${summarize(cause)} Only the private socket answers until that is mended.`);
       if (cause.message !== deployment.failure?.message) this.#note({ ...deployment, failure: cause });
       this.#retry = setTimeout(() => void this.resume(), RETRY_MS);
     }
