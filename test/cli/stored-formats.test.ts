@@ -120,7 +120,7 @@ test.each(FORMATS)("a home of format %i reads the same, and its work goes on", a
 
   // The machines of job 3 are not there, and job 4 waits for its turn.
   gate(user).open();
-  expect((await user.ok(["jobs", "retry", "2"])).stdout).toContain(") kept");
+  expect((await user.ok(["jobs", "retry", "-y", "2"])).stdout).toContain(") kept");
   expect([await jobs.done(3), await jobs.done(4)]).toMatchObject([
     { status: "SUCCEEDED", recovery_count: 1 },
     { status: "SUCCEEDED", recovery_count: 0 },
