@@ -45,12 +45,25 @@ for (const hours of [-5, 5]) {
     await jobs.until(1, ({ status }) => status === "RUNNING");
     const lift = sim.faults.add("unreachable");
     await jobs.until(1, ({ attempt }) => attempt.sent.unreachable);
+    await sim.sleep(MINUTE);
     sim.clockErrorMs = hours * HOUR;
     await sim.sleep(5 * MINUTE);
     lift();
     expect(await jobs.ended(1)).toMatchObject({ status: "SUCCEEDED", counts: { recoveries: 0 } });
   });
 }
+
+jobScenario("a sleep does not use up a silent job's last chance", async ({ sim, jobs }) => {
+  await jobs.launch({ cloud: "alpha", run: "sleep 4000" });
+  await jobs.until(1, ({ status }) => status === "RUNNING");
+  const lift = sim.faults.add("unreachable");
+  await jobs.until(1, ({ attempt }) => attempt.sent.unreachable);
+  await sim.sleep(31 * MINUTE);
+  sim.clockErrorMs = 5 * HOUR;
+  await sim.sleep(MINUTE);
+  lift();
+  expect(await jobs.ended(1)).toMatchObject({ status: "SUCCEEDED", counts: { recoveries: 0 } });
+});
 
 serviceScenario(
   "a replica that was starting when the server slept keeps its initial delay",
