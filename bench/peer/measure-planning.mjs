@@ -53,7 +53,7 @@ export async function* dryRun(stage) {
 
 export async function* dryRunCold(stage) {
   await stage.onClouds();
-  yield timed(stage, { name: "dry run with no server running", goal: GOAL, runs: 2 }, async (tool) => {
+  yield timed(stage, { name: "dry run with no server running", goal: GOAL }, async (tool) => {
     await tool.stopServer();
     return planOneL4(tool);
   });
@@ -70,7 +70,7 @@ export async function* pipeline(stage) {
       printing(/Proceed\?/, tool.run(["jobs", "launch", "pipeline.yaml"], { mayFail: true })),
     aloft: (tool) => tool.run(["plan", "--clouds", "all", "pipeline.yaml"]),
   };
-  yield timed(stage, { name: "plan of eight tasks", goal: GOAL, runs: 2 }, async (tool) => {
+  yield timed(stage, { name: "plan of eight tasks", goal: GOAL }, async (tool) => {
     const result = await plans[tool.name](tool);
     for (const [index, { machine = "" }] of STAGES.entries()) {
       assert.match(result.output, new RegExp(`^ *t${index} +1 .* ${machine} `, "m"));

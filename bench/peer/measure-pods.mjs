@@ -25,7 +25,7 @@ async function withStandingCluster(stage) {
 
 export async function* launch(stage) {
   await withStandingCluster(stage);
-  const target = { name: "launch on a new pod, to the job's end", goal: 6, runs: 2, warmUp: false };
+  const target = { name: "launch on a new pod, to the job's end", goal: 6, warmUp: false };
   yield timed(stage, target, async (tool, round) => {
     const result = await launchPod(tool, `new${round}`);
     await tool.run(["down", "-y", `new${round}`]);
@@ -112,7 +112,7 @@ export async function* recovery(stage) {
     await until(() => starts(tool).length === 1);
     await untilRunning(tool, 0);
   });
-  const target = { name: "from a deleted pod to running again", goal: 6, runs: 2, warmUp: false };
+  const target = { name: "from a deleted pod to running again", goal: 6, warmUp: false };
   yield timed(stage, target, async (tool, round) => {
     const startedAt = performance.now();
     await cluster.deletePod(starts(tool).at(-1), "?gracePeriodSeconds=0");
