@@ -11,15 +11,7 @@ TOOLS=${ALOFT_MOTO_TOOLS:-/var/tmp/aloft-moto}
 is_installed() { [[ $(cat "$TOOLS/installed" 2>/dev/null) == "$PACKAGE" ]]; }
 
 case ${1-} in
-  install)
-    mkdir -p "$TOOLS"
-    exec 9>"$TOOLS/lock"
-    flock 9
-    is_installed && exit
-    rm -rf "$TOOLS/conda"
-    micromamba create -q -y -p "$TOOLS/conda" --override-channels -c conda-forge "$PACKAGE"
-    echo "$PACKAGE" >"$TOOLS/installed"
-    ;;
+  install) "$(dirname "$0")/conda.sh" "$PACKAGE" "$TOOLS" ;;
   serve)
     is_installed || { echo "moto is not installed. Run: $0 install" >&2; exit 1; }
     export MOTO_EC2_ENABLE_INSTANCE_TYPE_VALIDATION=1 MOTO_ENABLE_AMI_VALIDATION=1 PYTHONUNBUFFERED=1

@@ -1,10 +1,9 @@
 // The parts of a pod, and of labels, that a plain user may set. Whatever is not listed is for admins. Pure.
 import { SERVER_LABEL } from "../../base/hosted-server.ts";
+import { MAIN_CONTAINER } from "../main-container.ts";
 import { isFields } from "../merge.ts";
 import { admins, anyone, type Context, type Rule, SET_BY_SERVER, under } from "./objection.ts";
 
-/** The container that runs the task. */
-const MAIN_CONTAINER = "ray-node";
 /** Controllers grant identities, networks and queues by keys with a domain, and ownership is told by the others. */
 const MEANINGFUL_KEY = /^(aloft|skypilot|ray)[-_.]|\//i;
 const HARMLESS_KEY = /^(prometheus\.io\/|app\.kubernetes\.io\/(?!managed-by$))/;

@@ -10,8 +10,6 @@ import type { Settings } from "./settings.ts";
 
 export const INDEX_LABEL = "aloft-node";
 const OWNER_ANNOTATION = "aloft-owner";
-/** SkyPilot's name for it, which users' `pod_config` has. */
-export const MAIN_CONTAINER = "ray-node";
 
 export const podName = ({ nameOnCloud }: Allocation, index: number) => `${nameOnCloud}-${nodeLabel(index)}`;
 /** For all that a cluster has one of. A service's name must begin with a letter. */

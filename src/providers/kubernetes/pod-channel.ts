@@ -1,11 +1,11 @@
 // Bash in a pod's main container.
 import { POD_FILES } from "../../agent/platforms/pod-files.ts";
+import { MAIN_CONTAINER } from "../../config/main-container.ts";
 import { type Failure, failure } from "../../protocol/failure.ts";
 import { BASH_COMMAND, type Channel, lastLine, ONE_MACHINE, startSession } from "../runtime/channel.ts";
 import { kubectl } from "./api/errors.ts";
 import { execInPod } from "./api/exec.ts";
 import type { Namespace } from "./api/namespace.ts";
-import { MAIN_CONTAINER } from "./names.ts";
 
 const START_TIMEOUT_MS = 60_000;
 

@@ -1,8 +1,10 @@
 // What has become of a pod that ran, and why. Pure.
+
+import { MAIN_CONTAINER } from "../../config/main-container.ts";
 import type { Failure } from "../../protocol/failure.ts";
 import type { Machine } from "../provider.ts";
 import { amountOf, type Pod } from "./api/objects.ts";
-import { indexOf, MAIN_CONTAINER } from "./names.ts";
+import { indexOf } from "./names.ts";
 
 const KILLED = 137;
 const BLAMELESS_DISK_BYTES = 20 * 2 ** 30;

@@ -1,6 +1,7 @@
 // The pod that is one node of a cluster. Pure.
 
 import { POD_FILES, POD_FOLDER } from "../../agent/platforms/pod-files.ts";
+import { MAIN_CONTAINER } from "../../config/main-container.ts";
 import { isFields } from "../../config/merge.ts";
 import { failure } from "../../protocol/failure.ts";
 import type { Allocation } from "../provider.ts";
@@ -8,7 +9,7 @@ import { NVIDIA_RESOURCE, resourceOf } from "./accelerators.ts";
 import { WHOLE_CONTEXT } from "./api/errors.ts";
 import type { Manifest } from "./api/namespace.ts";
 import type { Host } from "./hardware.ts";
-import { INDEX_LABEL, MAIN_CONTAINER, ownMetadata, podName } from "./names.ts";
+import { INDEX_LABEL, ownMetadata, podName } from "./names.ts";
 import { imageFor } from "./offers.ts";
 import { applyPatch } from "./patch.ts";
 import { acceleratorTerms, allowedTerms, bothOf, holds, nodeTerm, type Term } from "./placement.ts";

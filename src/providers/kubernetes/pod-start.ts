@@ -1,11 +1,11 @@
 // Why a new pod does not run yet: its image, containers or volumes, or else what pod-scheduling.ts finds. Pure.
 
 import { duration } from "../../base/times.ts";
+import { MAIN_CONTAINER } from "../../config/main-container.ts";
 import type { Failure } from "../../protocol/failure.ts";
 import { EVERYWHERE, SHAPE_IN_REGION } from "../../protocol/scopes.ts";
 import { kubectl, WHOLE_CONTEXT } from "./api/errors.ts";
 import type { ContainerStatus, Pod } from "./api/objects.ts";
-import { MAIN_CONTAINER } from "./names.ts";
 import { final, type Obstacle, patience, type Situation, VOLUME_SECONDS } from "./obstacle.ts";
 import { fateOf, hasEnded } from "./pod-fate.ts";
 import { schedulingObstacle } from "./pod-scheduling.ts";
