@@ -74,7 +74,7 @@ test("a Contributor's managed job leaves its verdict outside the user's security
   const user = cloudUser(cloud, { config: { azure: settings, jobs: { autodown_seconds: 1 } } });
   azure.spoil("DELETE", MACHINE, { status: 409, error: { code: "ScopeLocked", message: "Locked." } });
   await user.ok(["jobs", "launch", "-y", "-d", "--infra", "azure", "until [ -e ~/go ]; do sleep 0.1; done"]);
-  await until(async () => (await user.json(["jobs", "queue"]))[0].status === "RUNNING");
+  await until(async () => (await user.managedTasks())[0].status === "RUNNING");
   await user.killServer();
   await cloud.instances()[0].host.asRoot("touch /home/azureuser/go");
   await until(() => cloud.instances()[0].state === "stopped");
@@ -82,7 +82,7 @@ test("a Contributor's managed job leaves its verdict outside the user's security
   const tagged = azure.resources.all("networkSecurityGroups").filter(({ tags }) => "aloft-words" in tags);
   expect(tagged).toMatchObject([{ name: expect.stringMatching(/^aloft-/) }]);
   expect(guard.tags).toEqual({ owner: "security" });
-  const job = async () => (await user.json(["jobs", "queue", "-a"]))[0];
+  const job = async () => (await user.managedTasks())[0];
   await until(async () => (await job()).schedule_state === "DONE");
   expect(await job()).toMatchObject({ status: "SUCCEEDED", recovery_count: 0 });
   expect(cloud.instances()).toEqual([]);

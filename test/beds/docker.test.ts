@@ -278,7 +278,7 @@ run: |
     const gate = join(user.home, "buckets", "go");
     const script = `until [ -e ${gate} ]; do sleep 0.1; done; tool`;
     await user.ok(["jobs", "launch", "-y", "-d", "--infra", "local", "--image-id", "docker:base:1", script]);
-    const job = async () => (await user.json(["jobs", "queue", "-a"]))[0];
+    const job = async () => (await user.managedTasks())[0];
     await until(async () => (await job()).status === "RUNNING");
     await user.killServer();
     writeFiles(user.home, { "buckets/go": "" });

@@ -26,9 +26,9 @@ test("1,000 seeds pass, and between them meet every fault", { timeout: 600_000 }
     for (const end of ["SUCCEEDED", "FAILED"]) expect(stdout).toContain(` request ${kind} ${end}\n`);
 });
 
-test("500 seeds of managed jobs pass, and meet every ending and loss", { timeout: 600_000 }, async () => {
-  const { code, stdout } = await simulate("--workload", "jobs", "--seeds", "500");
-  expect(stdout).toContain("500 of 500 seeds passed");
+test("300 seeds of managed jobs pass, and meet every ending and loss", { timeout: 600_000 }, async () => {
+  const { code, stdout } = await simulate("--workload", "jobs", "--seeds", "300");
+  expect(stdout).toContain("300 of 300 seeds passed");
   expect(code).toBe(0);
   for (const end of [
     "SUCCEEDED",

@@ -85,7 +85,7 @@ export function cloudSuite(cloud, setUp, { isLive = false } = {}) {
       const script = `sleep ${isLive ? 30 : 5}; echo "the $((6 * 7)) end"`;
       const { stderr } = await user.ok(["jobs", "launch", "-y", "-d", ...small, script]);
       expect(stderr).toContain("aloft api deploy");
-      const job = async () => (await user.json(["jobs", "queue", "-a"]))[0];
+      const job = async () => (await user.managedTasks())[0];
       await eventually(async () => (await job()).status === "RUNNING");
       await user.killServer();
       await reach("");

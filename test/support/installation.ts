@@ -7,6 +7,7 @@ import { expect, onTestFinished } from "vitest";
 import { homeLayout } from "../../src/base/home.ts";
 import { lockHolder } from "../../src/base/lock.ts";
 import { processIdentity } from "../../src/base/process-identity.ts";
+import { Client } from "../../src/client/client.ts";
 import { stopLocalServer } from "../../src/client/local-server.ts";
 import { databaseVariables } from "./database.ts";
 import { writeFiles } from "./scratch.ts";
@@ -87,10 +88,22 @@ export function installation({
 
   const layout = homeLayout(home);
 
-  /** Whether the server is just this home's own, which can be ended without the CPU that a command costs. */
+  /** Whether the server is just this home's own, which can be asked or ended without the CPU that a command costs. */
   function hasPlainServer() {
     const hasVariable = ["ENDPOINT", "DATABASE_URL", "REPLICA"].some((name) => baseEnv[`ALOFT_${name}`]);
     return wrapper.length === 0 && !hasVariable && ![layout.login, layout.postgresNote].some(existsSync);
+  }
+
+  /** Undefined if that takes a command, which would also start the server. */
+  async function askDirectly(question) {
+    if (!hasPlainServer() || !lockHolder(layout.serverLock)) return undefined;
+    return question(new Client({ home })).catch(() => undefined);
+  }
+
+  /** The rows of `jobs queue`, of every user. */
+  async function managedTasks() {
+    const report = await askDirectly((client) => client.jobs.queue({ all_users: true }));
+    return report?.tasks ?? json(["jobs", "queue", "-au"]);
   }
 
   async function killServer() {
@@ -101,10 +114,15 @@ export function installation({
   }
 
   async function endManagedJobs() {
+    const areDone = async () => (await managedTasks()).every((row) => row.schedule_state === "DONE");
+    if (await areDone().catch(() => false)) return;
     await run(["jobs", "cancel", "--all-users", "--yes"]);
-    await until(async () =>
-      (await json(["jobs", "queue", "-au"])).every((row) => row.schedule_state === "DONE"),
-    );
+    await until(areDone);
+  }
+
+  async function mayHaveClusters() {
+    if (hasPlainServer() && !existsSync(layout.serverFolder)) return false;
+    return (await askDirectly((client) => client.status({ all_users: true })))?.clusters.length !== 0;
   }
 
   onTestFinished(async () => {
@@ -113,8 +131,7 @@ export function installation({
       if (existsSync(join(home, "services"))) await run(["serve", "down", "--all-users", "--yes", "--purge"]);
       if (existsSync(join(home, "jobs"))) await endManagedJobs();
     } finally {
-      const hasHadServer = !hasPlainServer() || existsSync(layout.serverFolder);
-      if (hasHadServer) await run(["down", "--all-users", "--yes", "--purge"]);
+      if (await mayHaveClusters()) await run(["down", "--all-users", "--yes", "--purge"]);
       await (hasPlainServer() ? stopLocalServer(home) : run(["api", "stop"]));
     }
     rmSync(root, { recursive: true, force: true, maxRetries: 3 });
@@ -133,6 +150,7 @@ export function installation({
     cluster,
     job,
     jobReaches,
+    managedTasks,
     killServer,
   };
 }

@@ -5,7 +5,7 @@ import { nodeFolder } from "./gates.ts";
 import { until } from "./until.ts";
 
 export function managed(user) {
-  const tasks = async (id) => (await user.json(["jobs", "queue", "-a"])).filter((row) => row.job_id === id);
+  const tasks = async (id) => (await user.managedTasks()).filter((row) => row.job_id === id);
   const job = async (id) => (await tasks(id))[0];
   const when = (id, condition) =>
     until(async () => {

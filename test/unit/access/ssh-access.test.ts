@@ -39,9 +39,9 @@ describe("keys", () => {
     expect(await access.credentials()).toEqual(credentials);
   });
 
-  test("that are damaged are named", async () => {
+  test("that are damaged are named", () => {
     const { access } = installation({ "aloft/ssh/host_key": "nonsense" });
-    await expect(access.credentials()).rejects.toThrow(/host_key is damaged/);
+    expect(() => access.credentials()).toThrow(/host_key is damaged/);
   });
 });
 
