@@ -42,7 +42,7 @@ const WOKEN = "woken";
 
 export function ignore(): void {}
 
-export const NEVER_ABORTED = new AbortController().signal;
+export const NEVER_ABORTED: AbortSignal = new AbortController().signal;
 
 /** Waits for `work`, but no longer than `timeoutMs`. Tells whether it settled in time. */
 export async function settlesWithin(
