@@ -44,7 +44,9 @@ test("a holder that is frozen in a transaction neither holds up the next one nor
 
 test("a write that looks like a read cannot go round the fence", async () => {
   const { db } = await holdLease(await bed.postgres.setUp());
-  await expect(sql`select nextval('jobs_id_seq')`.execute(db)).rejects.toThrow("read-only");
+  await expect(sql`select nextval('jobs_id_seq')`.execute(db)).rejects.toMatchObject({
+    failure: { detail: expect.stringContaining("read-only") },
+  });
 });
 
 /** A network that breaks at the next message that matches, before or after the database has had it. */
