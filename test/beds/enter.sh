@@ -8,7 +8,7 @@ eval "$tools"
 kubernetes=$(dirname "$hosts")/kubernetes.sh
 
 # Not under $TMPDIR, which may be too long for a socket's path.
-folder=$(mktemp -d /tmp/aloft-beds.XXXXXX)
+folder=$(mktemp -d "${ALOFT_BEDS_TMP:-/tmp}/aloft-beds.XXXXXX")
 export ALOFT_HOSTS_DIR=$folder/hosts TMPDIR=$folder/tmp
 export ALOFT_K8S_DIR=$folder/kubernetes
 mkdir "$TMPDIR"

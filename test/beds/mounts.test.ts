@@ -210,7 +210,11 @@ describe("local nodes", () => {
       bucket.door.hold = undefined;
       await setTimeout(3500);
     };
-    const bereaved = await cluster.run(`echo c >~/out/c; kill -9 ${rclone}`);
+    // A close returns before rclone has put the file on record, and what it has not is lost with it.
+    const isOnRecord = `grep -rqs --include=c '"Size": 2' ~/.aloft-node/buckets`;
+    const bereaved = await cluster.run(
+      `echo c >~/out/c; until ${isOnRecord}; do sleep 0.01; done; kill -9 ${rclone}`,
+    );
     expect(bereaved.failure).toMatchObject({
       code: "write_failed",
       detail: expect.stringContaining("rclone ended unexpectedly"),

@@ -54,7 +54,7 @@ export async function pythonCluster({ flags = [], files = {}, config = {}, isBar
   await user.ok(["launch", "-y", "-c", "c", "--infra", "gcp", ...flags]);
   const hosts = bed.instances().map(({ host }) => host);
   for (const host of hosts) {
-    await host.asRoot(`rm -rf /etc/apt/sources.list.d /etc/apt/apt.conf.d/*prox*
+    await host.asRoot(`rm -rf /etc/apt/sources.list.d /etc/apt/apt.conf.d/*prox* /var/lib/man-db/auto-update
       echo 'deb [trusted=yes] ${mirror.url}/apt ./' >/etc/apt/sources.list
       ${isBare ? "dpkg --purge python3-pip python3-venv python3.11-venv; rm -rf /usr/lib/python3.11/ensurepip" : ""}`);
   }

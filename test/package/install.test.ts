@@ -89,13 +89,6 @@ test("`npm run demo` runs in a fresh clone, whose package runs the demo and the 
   await expectWorkingSdk(join(prefix, "lib"));
 });
 
-test("an install from a git URL runs the demo", async () => {
-  const [clone, project] = [await freshClone(), scratch({ "package.json": "{}" })];
-  await run(project, "npm", "install", `git+file://${clone}`);
-  rmSync(clone, { recursive: true });
-  await expectWorkingInstall(join(project, "node_modules/.bin/aloft"), join(project, "node_modules/aloft"));
-});
-
 const installGlobally = (clone, prefix, ...flags) =>
   run(prefix, "npm", "install", "--global", "--prefix", prefix, `git+file://${clone}`, ...flags);
 

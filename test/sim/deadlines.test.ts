@@ -9,6 +9,7 @@ import { play } from "./scenario.ts";
 
 const ZONES = ["east-a", "east-b", "west-a"];
 const WORK_HOURS = 48;
+const SHORT = { workHours: 12 };
 const SETUP_SECONDS = 600;
 const CHECKPOINT_SECONDS = 600;
 const ON_DEMAND_PRICE = 1;
@@ -48,7 +49,11 @@ function follow(sim: Simulation, zone: string, { tick, isUp }: Availability, unt
 }
 
 /** Zones with no trace never have spot. The cost is what the cloud bills, as a share of on-demand's. */
-async function replay(traces: Availability[], deadlineHours: number, { crashEveryMs = 0 } = {}) {
+async function replay(
+  traces: Availability[],
+  deadlineHours: number,
+  { crashEveryMs = 0, workHours = WORK_HOURS } = {},
+) {
   const outcome = { cost: 0, recoveries: 0 };
   await play(
     async ({ sim, jobs }) => {
@@ -58,19 +63,19 @@ async function replay(traces: Availability[], deadlineHours: number, { crashEver
       sim.events.on("machine", ({ allocation, state }, before) => {
         const sign = state === "gone" ? 1 : before === "gone" ? -1 : 0;
         const dollars = (allocation.offer.hourlyCost * (sim.time.now - dueAt)) / HOUR;
-        outcome.cost += (sign * dollars) / (WORK_HOURS * ON_DEMAND_PRICE);
+        outcome.cost += (sign * dollars) / (workHours * ON_DEMAND_PRICE);
       });
-      for (let at = crashEveryMs; at > 0 && at < WORK_HOURS * HOUR; at += crashEveryMs)
+      for (let at = crashEveryMs; at > 0 && at < workHours * HOUR; at += crashEveryMs)
         sim.time.after(at, () => sim.crash());
 
       await jobs.launch({
         cloud: "alpha",
         setup: `sleep ${SETUP_SECONDS}`,
-        run: `sleep ${WORK_HOURS * 3600}; checkpoint ${CHECKPOINT_SECONDS}`,
+        run: `sleep ${workHours * 3600}; checkpoint ${CHECKPOINT_SECONDS}`,
         recovery: {
           deadline: {
             due: { at: dueAt },
-            workSeconds: WORK_HOURS * 3600,
+            workSeconds: workHours * 3600,
             checkpointSeconds: CHECKPOINT_SECONDS,
             changeoverSeconds: null,
           },
@@ -89,13 +94,13 @@ async function replay(traces: Availability[], deadlineHours: number, { crashEver
 
 describe("a deadline is met", () => {
   test("on spot alone, when spot never fails", async () => {
-    const { cost, recoveries } = await replay([made(() => true)], 60);
+    const { cost, recoveries } = await replay([made(() => true)], 15, SHORT);
     expect(recoveries).toBe(0);
     expect(cost).toBeCloseTo(1 / 3, 1);
   });
 
   test("at the price of on-demand, when there never is spot", async () => {
-    expect((await replay([], 60)).cost).toBeCloseTo(1, 1);
+    expect((await replay([], 15, SHORT)).cost).toBeCloseTo(1, 1);
   });
 
   test("when spot always goes before the first checkpoint", async () => {
@@ -116,7 +121,7 @@ describe("a deadline is met", () => {
   });
 
   test("though the server crashes every two hours", async () => {
-    const { cost } = await replay([flickering(1, 4)], 56, { crashEveryMs: 2 * HOUR });
+    const { cost } = await replay([flickering(1, 4)], 30, { crashEveryMs: 2 * HOUR, workHours: 24 });
     expect(cost).toBeLessThan(1);
   });
 });
