@@ -2,13 +2,13 @@
 # Installs what the beds need, unless it is there. Needs root, Debian 12 and micromamba.
 #
 #   install.sh                    everything, and print the variables that say where it is, as shell exports
-#   install.sh debian [MORE..]    only Debian's packages, and these too. The rest changes none of the
-#                                 system's programs, so other tests can run while it is fetched
+#   install.sh debian             only Debian's packages. The rest changes none of the system's programs,
+#                                 so other tests can run while it is fetched
 set -euo pipefail
 cd "$(dirname "$0")"
 
 install_packages() {
-  local script packages=("$@")
+  local script packages=()
   for script in hosts slurm kubernetes python-tools chromium; do
     mapfile -t -O "${#packages[@]}" packages < <("./$script.sh" packages)
     wait $!
@@ -31,7 +31,7 @@ install_kubernetes() (
 )
 
 if [[ ${1-} == debian ]]; then
-  install_packages "${@:2}"
+  install_packages
   exit
 fi
 
