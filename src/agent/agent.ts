@@ -92,7 +92,7 @@ export class Agent {
     this.#autostop = new Autostop(this.#head, this.#queue, this.#usage, {
       isUnderNotice: () => this.notices.current !== undefined,
       leaveLastWords: () => this.#leaveLastWords(Date.now()),
-      retire: (down) => this.#retire(down),
+      retire: (down, workersGone) => this.#retire(down, workersGone),
     });
     this.serve = agentServer({ calls: this.#calls(), streams: this.#streams() });
   }
@@ -300,10 +300,10 @@ export class Agent {
     }
   }
 
-  #retire(down: boolean): Promise<never> {
+  #retire(down: boolean, workersGone?: Promise<unknown>): Promise<never> {
     // Jobs that are ended from here on did not fail by themselves, so no verdict may be written.
     this.#head.store.freeze();
-    this.#retirement ??= this.#retireForSure(down);
+    this.#retirement ??= this.#retireForSure(down, workersGone);
     return this.#retirement;
   }
 
@@ -315,11 +315,11 @@ export class Agent {
     buckets.close();
   }
 
-  async #retireForSure(down: boolean): Promise<never> {
+  async #retireForSure(down: boolean, workersGone?: Promise<unknown>): Promise<never> {
     for (let tries = 0; ; tries++) {
       try {
         await this.#seeWritesOff();
-        await this.#platform.retire(down);
+        await this.#platform.retire(down, workersGone);
         process.exit(0);
       } catch (error) {
         console.error(new Date(), error);

@@ -9,6 +9,7 @@ import {
   unsentInWords,
 } from "../protocol/agent.ts";
 import { failure } from "../protocol/failure.ts";
+import type { AgentClient } from "../transport/agent-client.ts";
 import { runHooks } from "./hooks.ts";
 import { type Activity, busyWith } from "./idleness.ts";
 import type { Head } from "./queue/head.ts";
@@ -29,7 +30,7 @@ export interface Departure {
   /** Whether a preemption notice has already set off the hooks. */
   isUnderNotice(): boolean;
   leaveLastWords(): Promise<void>;
-  retire(down: boolean): Promise<void>;
+  retire(down: boolean, workersGone: Promise<unknown>): Promise<void>;
 }
 
 export class Autostop {
@@ -195,12 +196,13 @@ export class Autostop {
     if (down) await this.#departure.leaveLastWords();
     // A worker that never answers stays on the server's record, which shows the cluster as partly up.
     const patience = { limitMs: () => topology().workerSilenceSeconds * 1000 };
-    await Promise.all(
-      workers
-        .all()
-        .map((link) => link.use(patience, (worker) => worker.call("retire", { down })).catch(ignore)),
-    );
-    await this.#departure.retire(down);
+    const departures: Promise<void>[] = [];
+    const dismiss = async (worker: AgentClient) => {
+      await worker.call("retire", { down });
+      departures.push(worker.closed);
+    };
+    await Promise.all(workers.all().map((link) => link.use(patience, dismiss).catch(ignore)));
+    await this.#departure.retire(down, Promise.all(departures));
   }
 
   async #countWorkerTerminals(): Promise<void> {

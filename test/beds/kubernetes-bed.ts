@@ -96,6 +96,11 @@ export async function namespace() {
     kubectl: here,
     get,
     ours,
+    /** Names what stays, if anything does. */
+    untilEmpty: () =>
+      until(async () => (await ours()).length === 0).catch(async (cause) => {
+        throw new Error(`Still there: ${await ours()}\n${await here("get", "pods")}`, { cause });
+      }),
     pods: () => get("pods", "-l", "aloft-installation"),
     apply: (object) => here("apply", "-f", "-", object),
     /** Evicts the namespace's pods as `kubectl drain` does, and waits until they have gone. */

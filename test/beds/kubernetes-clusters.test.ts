@@ -16,6 +16,7 @@ import {
   setDevices,
   taintNode,
 } from "./kubernetes-bed.ts";
+import { delayFirstApiCall, firstProcessOf } from "./kubernetes-pod-faults.ts";
 
 const mainOf = (pod) => pod.spec.containers[0];
 const container = (fields) => ({ pod_config: { spec: { containers: [fields] } } });
@@ -253,14 +254,32 @@ test("ports can be paths of an ingress, or just the pod's own", async () => {
   expect(await space.get("services")).toEqual([]);
 });
 
-test("autodown removes every object with the server off", async () => {
+test("autodown removes every object with the server off, though a worker is slower than the head", async () => {
   const space = await namespace();
   const user = kubeUser(space);
   await user.launch("--num-nodes", "2", "--ports", "80");
+  const [, worker] = await space.pods();
+  await delayFirstApiCall(worker);
   await user.ok(["autostop", "-y", "-i", "0", "--down", "c"]);
   await user.killServer();
-  await until(async () => (await space.ours()).length === 0);
+  await space.untilEmpty();
   await until(async () => !(await user.cluster("c", "--refresh")));
+});
+
+test("a pod that deletes itself does not sit out its grace time when its signals arrive together", async () => {
+  const space = await namespace();
+  const user = kubeUser(space, {
+    kubernetes: { pod_config: { spec: { terminationGracePeriodSeconds: 3600 } } },
+  });
+  await user.launch();
+  const [pod] = await space.pods();
+  const first = firstProcessOf(pod);
+  process.kill(first.pid, "SIGSTOP");
+  await user.ok(["autostop", "-y", "-i", "0", "--down", "c"]);
+  await user.killServer();
+  await until(() => first.isPending("SIGTERM") && first.isPending("SIGUSR1"));
+  process.kill(first.pid, "SIGCONT");
+  await space.untilEmpty();
 });
 
 test("a preemption hook runs when a pod is evicted, and not when its owner removes it", async () => {

@@ -175,7 +175,8 @@ test("autodown with the server off takes the ephemeral claim, and never the user
 
   await user.ok(["autostop", "-y", "-i", "0", "--down", "c"]);
   await user.killServer();
-  await until(async () => (await space.ours()).length === 0 && (await claimNames(space)).length === 1);
+  await space.untilEmpty();
+  await until(async () => (await claimNames(space)).length === 1);
   const forgotten = await user.ok(["volumes", "delete", "--all"], { input: "y\n" });
   expect(forgotten.stderr).toContain("Forgetting host, shared, whose data stays");
   expect(await user.list()).toEqual([]);

@@ -8,9 +8,10 @@ export interface Platform {
   leaveLastWords(text: string): Promise<void>;
   /**
    * Ends the node's processes, and stops paying for it: for good if `down`. Each node does this for itself,
-   * the head last. It is tried again for as long as it fails.
+   * the head once its workers have the order. They may still be carrying it out until `workersGone` settles.
+   * It is tried again for as long as it fails.
    */
-  retire(down: boolean): Promise<void>;
+  retire(down: boolean, workersGone?: Promise<unknown>): Promise<void>;
   /** For as long as the agent runs. */
   watchForNotices?(receive: (notice: Notice) => void): void;
   /** Gives the machine up after such a notice, where it would otherwise be held until its time ran out. */

@@ -2,6 +2,7 @@
 import { existsSync, readFileSync, watch, writeFileSync } from "node:fs";
 import { request } from "node:https";
 import { setTimeout } from "node:timers/promises";
+import { settlesWithin } from "../../base/async.ts";
 import { readTextIfExists, writeAtomically } from "../../base/files.ts";
 import type { Notice } from "../../protocol/agent.ts";
 import { signalProcess } from "../processes.ts";
@@ -18,6 +19,9 @@ const API_TIMEOUT_MS = 5000;
 const API_TRIES = 3;
 const API_RETRY_MS = 500;
 const FILE_CHECK_MS = 1000;
+/** The head holds its hardware meanwhile. After that the config map is left for the server to delete. */
+const WORKERS_PATIENCE_MS = 30_000;
+const SIGNAL_REPEAT_MS = 200;
 
 export function pod({ manifest }: ThisNode, stored: unknown): Platform {
   const { namespace, configMap, isHead, graceSeconds } = podSettingsSchema.parse(stored);
@@ -34,16 +38,17 @@ export function pod({ manifest }: ThisNode, stored: unknown): Platform {
       if (!(await publish(text))) writeFileSync(TERMINATION_LOG, fitWords(text, MAX_TERMINATION_BYTES));
     },
 
-    async retire() {
+    async retire(_down, workersGone = Promise.resolve()) {
       isRetiring = true;
       const words = readTextIfExists(POD_FILES.lastWords);
       // Words that only the pod's status holds would be deleted with it.
       const mayDelete = words === undefined || (await publish(words));
+      // The role goes with the map, and each worker needs it to delete its own pod.
+      const isMapSpare =
+        isHead && words === undefined && (await settlesWithin(workersGone, WORKERS_PATIENCE_MS));
       const isDeleted = mayDelete && (await callApi("DELETE", `${base}/pods/${manifest.id}`));
-      // Its role goes with the map, and its workers have had their turn.
-      if (isDeleted && isHead && words === undefined)
-        await callApi("DELETE", `${base}/configmaps/${configMap}`);
-      endPod("SIGUSR1");
+      if (isDeleted && isMapSpare) await callApi("DELETE", `${base}/configmaps/${configMap}`);
+      await endPod("SIGUSR1");
     },
 
     watchForNotices(receive) {
@@ -51,13 +56,17 @@ export function pod({ manifest }: ThisNode, stored: unknown): Platform {
       onceTerminating(() => isRetiring || receive(notice));
     },
 
-    vacate: () => endPod("SIGUSR2"),
+    vacate: () => void endPod("SIGUSR2"),
   };
 }
 
-/** Every process of a container ends with its first. */
-function endPod(signal: "SIGUSR1" | "SIGUSR2"): void {
-  signalProcess(Number(readFileSync(POD_FILES.mainPid, "utf8")), signal);
+/** Every process of a container ends with its first. That is bash, which loses a signal that arrives along with SIGTERM. */
+async function endPod(signal: "SIGUSR1" | "SIGUSR2"): Promise<never> {
+  const pid = Number(readFileSync(POD_FILES.mainPid, "utf8"));
+  for (;;) {
+    signalProcess(pid, signal);
+    await setTimeout(SIGNAL_REPEAT_MS);
+  }
 }
 
 function onceTerminating(act: () => void): void {
