@@ -200,9 +200,11 @@ describe("Ctrl-C at each step", () => {
     ["exec", () => ["exec", "a", "true"], [AHEAD, "The request goes on", JOB]],
     ["jobs launch", () => ["jobs", "launch", "true"], [UNCHANGED, AHEAD, JOB]],
     ["serve up", (step) => ["serve", "up", "-n", `s${step}`, "service.yaml"], [UNCHANGED, AHEAD]],
+    ["cancel", () => ["cancel", "a"], [UNCHANGED, AHEAD]],
+    ["jobs cancel", () => ["jobs", "cancel", "--all"], [UNCHANGED, AHEAD]],
   ])("of `%s` says what goes on, and ends the script around it", async (name, argsAt, expected) => {
     const user = installation({ files: { "service.yaml": SERVICE } });
-    if (name === "exec") await user.ok(["launch", "-y", "-c", "a"]);
+    if (name === "exec" || name.endsWith("cancel")) await user.ok(["launch", "-y", "-c", "a"]);
     const heard = new Set();
     for (let step = 1; ; step++) {
       const { steps, code, stderr, signal } = await interruptAt(user, step, argsAt(step));
@@ -219,6 +221,21 @@ describe("Ctrl-C at each step", () => {
       else expect(stderr, context).toMatch(/^(Detached|Interrupted)\..*\n {2}.* aloft \w+/m);
     }
     expect([...heard].sort()).toEqual(expected.toSorted());
+  });
+
+  test("of a search changes nothing, and of a new volume says where to look", async () => {
+    const user = installation();
+    await user.ok(["api", "start"]);
+    async function wordsAtFirstPost(args) {
+      for (let step = 1; ; step++) {
+        const { steps, stderr } = await interruptAt(user, step, args);
+        if (steps[step - 1].startsWith("POST")) return stderr;
+      }
+    }
+    expect(await wordsAtFirstPost(["sweep", "--remove"])).toContain(UNCHANGED);
+    const volume = ["volumes", "apply", "-n", "v", "--type", "k8s-pvc", "--size", "1Gi"];
+    expect(await wordsAtFirstPost(volume)).toContain(UNCHANGED);
+    expect(await wordsAtFirstPost([...volume, "-y"])).toMatch(/it goes ahead.*aloft volumes ls/s);
   });
 });
 

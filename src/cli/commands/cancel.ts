@@ -23,6 +23,7 @@ export async function cancel(
   const ids = parseJobIds(words);
   const all = flags.all || flags.allUsers;
   const aloft = connect();
+  ui.interruption.changesNothing();
   const { clusters } = await findClusters(ui, aloft, [pattern], flags);
   if (clusters.length === 0 && !isPattern(pattern)) throw new AloftError(clusterNotFound(pattern));
   if (ids.length > 0 && clusters.length > 1) {
@@ -41,7 +42,7 @@ export async function cancel(
   }
 
   const results: Record<string, CancelResult | { error: Failure }> = {};
-  const cancelling = names.map(async (name) => {
+  const cancelOn = async (name: string) => {
     try {
       results[name] = await aloft.cancel(name, {
         job_ids: ids.length > 0 ? ids : undefined,
@@ -55,8 +56,10 @@ export async function cancel(
       ui.showFailure(toFailure(error), `Cannot cancel on ${name}`);
       return false;
     }
-  });
-  const successes = await ui.progress.during("Cancelling", Promise.all(cancelling));
+  };
+  const successes = await ui.interruption.submitting("the request", `aloft queue ${names.join(" ")}`, () =>
+    ui.progress.during("Cancelling", Promise.all(names.map(cancelOn))),
+  );
   ui.report(results);
   return successes.every(Boolean) ? EXIT.success : EXIT.failure;
 }

@@ -24,6 +24,7 @@ export async function cancel(ui: Ui, words: string[], flags: CancelFlags): Promi
     throw usageError("Give exactly one of: job ids, --name or --all.");
   }
   const named = name === undefined ? jobList(ids) : `the managed jobs named ${name}`;
+  ui.interruption.changesNothing();
   if (!flags.yes)
     await confirm(
       ui,
@@ -31,13 +32,15 @@ export async function cancel(ui: Ui, words: string[], flags: CancelFlags): Promi
     );
 
   const manner = { graceful: flags.graceful, graceful_timeout: flags.gracefulTimeout };
-  const result = await connect().jobs.cancel({
-    job_ids: ids.length > 0 ? ids : undefined,
-    name,
-    all,
-    all_users: flags.allUsers,
-    ...manner,
-  });
+  const result = await ui.interruption.submitting("the request", "aloft jobs queue", () =>
+    connect().jobs.cancel({
+      job_ids: ids.length > 0 ? ids : undefined,
+      name,
+      all,
+      all_users: flags.allUsers,
+      ...manner,
+    }),
+  );
   const { cancelled, already_finished: finished, not_found: unknown, freed } = result;
   if (cancelled.length > 0) ui.print(`Cancelled ${jobList(cancelled)}.`);
   for (const id of finished) ui.print(`Managed job ${id} had already finished.`);

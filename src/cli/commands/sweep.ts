@@ -17,6 +17,7 @@ interface SweepFlags {
 export async function sweep(ui: Ui, _: string[], flags: SweepFlags): Promise<number> {
   const aloft = connect();
   const config = collectConfig(flags.config ?? [], process.env, process.cwd());
+  ui.interruption.changesNothing();
   let report = await ui.progress.during("Searching", aloft.sweep({ config }));
   ui.warn(report.warnings);
   for (const failure of report.failures) ui.showFailure(failure, "Not searched");
@@ -31,7 +32,9 @@ export async function sweep(ui: Ui, _: string[], flags: SweepFlags): Promise<num
     const names = someOf(report.orphans.map((orphan) => orphan.cluster_name_on_cloud));
     if (!flags.yes) await confirm(ui, `Deleting ${names}, disks included. Proceed?`, { byDefault: false });
     const remove = report.orphans.map((orphan) => orphan.id);
-    report = await ui.progress.during("Removing", aloft.sweep({ config, remove }));
+    report = await ui.interruption.submitting("the request", "aloft sweep", () =>
+      ui.progress.during("Removing", aloft.sweep({ config, remove })),
+    );
     for (const { cluster_name_on_cloud: name, removed, failure } of report.orphans) {
       if (removed) ui.print(`${name} is removed.`);
       if (failure) ui.showFailure(failure, `${name} is not removed`);

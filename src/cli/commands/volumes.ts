@@ -36,12 +36,15 @@ export async function apply(ui: Ui, [file]: string[], flags: ApplyFlags): Promis
     command: redactedCommand(process.argv.slice(2)),
   };
   const { volumes } = connect();
+  ui.interruption.changesNothing();
   if (!flags.yes) {
     const planned = await ui.progress.during("Checking", volumes.apply({ ...body, dry_run: true }));
     ui.warn(planned.warnings);
     if (planned.is_new) await confirm(ui, `Proceed to create volume ${describe(planned.volume)}?`);
   }
-  const applied = await ui.progress.during("Applying", volumes.apply({ ...body, async: flags.async }));
+  const applied = await ui.interruption.submitting("the request", "aloft volumes ls", () =>
+    ui.progress.during("Applying", volumes.apply({ ...body, async: flags.async })),
+  );
   const { volume } = applied;
   ui.warn(applied.warnings);
   const news = flags.async ? "Creating" : volume.use_existing ? "Registered" : "Created";
