@@ -87,6 +87,7 @@ export const endsMidLine = (chunk: Buffer) => chunk.at(-1) !== NEWLINE;
 function showEnd(ui: Ui, job: Job, { isRaw, isMidLine }: { isRaw: boolean; isMidLine: boolean }): void {
   if (!isJobFinished(job.status)) return;
   if (!isRaw && isMidLine) ui.print("");
+  if (job.log_warning && !job.failure?.message.includes(job.log_warning)) ui.warn([job.log_warning]);
   if (job.failure && job.status !== "CANCELLED") {
     // A failed script's next step is to read its output. That is news only if it is mixed with other ranks'.
     const isMixed = !isRaw && job.status === "FAILED" && (job.exit_codes?.length ?? 0) > 1;

@@ -1,5 +1,6 @@
 // Keeps each attempt's output off its machines, in one file for the task.
 import type { JobNews } from "../protocol/agent.ts";
+import type { Job } from "../protocol/api.ts";
 import { summarize, toFailure } from "../protocol/failure.ts";
 import { type JobTurn, sentAttempt } from "./job-turn.ts";
 
@@ -34,6 +35,11 @@ export async function copyLog(turn: JobTurn, { start, data }: JobNews["log"]): P
     Object.assign(turn.contact, { isLogStuck: true, hasWarnedOfLog: true });
   }
   turn.world.jobChanged(turn.job.id, "log");
+}
+
+/** The node's own record of this goes with the node. */
+export async function passOnLogWarning(turn: JobTurn, run: Job | undefined): Promise<void> {
+  if (run?.log_warning) await turn.change(() => {}, { note: { type: "warning", message: run.log_warning } });
 }
 
 /** Gives where the next attempt's output begins. On a full disk the line is left out, and the job goes on. */

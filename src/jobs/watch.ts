@@ -8,7 +8,7 @@ import { isJobFinished, type JobStatus } from "../protocol/statuses.ts";
 import type { ClusterRecord, Shutdown } from "../state/records.ts";
 import { type Circumstances, carryOut, lastSeenAt } from "./endings.ts";
 import { type JobTurn, sentAttempt } from "./job-turn.ts";
-import { copyLog, isLogCopied, logOffset } from "./log-copy.ts";
+import { copyLog, isLogCopied, logOffset, passOnLogWarning } from "./log-copy.ts";
 import { intervalMs, noteSpotUp } from "./pace.ts";
 import { bearSilence, noteAnswer, noteUnreachable } from "./silence.ts";
 import { steer } from "./steer.ts";
@@ -177,7 +177,9 @@ async function judge(turn: JobTurn, run: Job): Promise<void> {
     if (isUnclear && turn.now() < contact.judgeAt + MAX_DOUBT_MS) return turn.pause(WATCH_IN_DOUBT_MS);
   }
   const verdict = await explained(turn, judgeRun(run, task, work.task.jobRecovery));
-  if (verdict) await carryOut(turn, verdict, { ranUntil: endOf(turn, run) });
+  if (!verdict) return;
+  await passOnLogWarning(turn, run);
+  await carryOut(turn, verdict, { ranUntil: endOf(turn, run) });
 }
 
 /**
@@ -241,6 +243,7 @@ async function settleLoss(turn: JobTurn, cluster: ClusterRecord | undefined, los
       : judgeLoss(loss, task, work.task.jobRecovery),
   );
   if (!verdict) return;
+  await passOnLogWarning(turn, run);
   const ranUntil = run ? endOf(turn, run) : lastSeenAt(turn);
   circumstances.billedUntil ??= running?.length ? turn.now() : ranUntil;
   return carryOut(turn, verdict, { ...circumstances, ranUntil, holdsUp: running?.length !== 0 });

@@ -150,6 +150,8 @@ const stepEndSchema = z.object({
   logSize: z.int(),
   /** A process was killed for memory while the step ran. */
   ranOutOfMemory: z.boolean().optional(),
+  /** So its log may lack some of its output. */
+  wasDiskFull: z.boolean().optional(),
 });
 export type StepEnd = z.infer<typeof stepEndSchema>;
 
@@ -192,6 +194,7 @@ const jobSchema: z.ZodType<Job> = z.object({
   links: texts,
   exit_codes: z.array(z.int().nullable()).nullable(),
   waiting_for: z.string().nullable(),
+  log_warning: z.string().nullable().default(null),
   failure_reason: z.string().nullable(),
   failure: failureSchema.nullable(),
 });

@@ -291,6 +291,8 @@ export interface Job {
   exit_codes: (number | null)[] | null;
   /** What a job that is not finished waits for. */
   waiting_for: string | null;
+  /** Why the log of a job that has ended may lack some of its output. */
+  log_warning: string | null;
   failure_reason: string | null;
   failure: Failure | null;
 }

@@ -86,7 +86,10 @@ test("on a node's full disk a job keeps its exit code, and the cluster can be st
     expect([code, stderr]).toEqual([1, expect.stringContaining(words)]);
   }
   end.open();
-  expect((await user.ok(["logs", "a", "1"])).stdout).toContain("SUCCEEDED");
+  expect(await user.ok(["logs", "a", "1"])).toMatchObject({
+    stdout: expect.stringContaining("SUCCEEDED"),
+    stderr: expect.stringContaining("The disk was full, so output may be missing."),
+  });
   expect((await user.run(["logs", "a", "2"])).stderr).toMatch(/exit code 7\. .* disk was full/);
   const [node] = (await user.cluster("a")).node_info;
 
@@ -102,6 +105,25 @@ test("on a node's full disk a job keeps its exit code, and the cluster can be st
   await user.ok(["autostop", "-y", "-i", "5", "a"]);
   await user.ok(["down", "-y", "a"]);
   expect(await user.json(["status"])).toEqual([]);
+});
+
+test("a job that lost output to a full disk says on which node, though the disk has room again", async () => {
+  const { user, disk } = await userWithDisks();
+  const nodes = disk("local/nodes", 4);
+  const [jobs, print, end, steps] = [managed(user), gate(user, "print"), gate(user, "end"), journal(user)];
+  // More than a pipe holds, so it ends only once the log has refused some.
+  const output = "if ((SKYPILOT_NODE_RANK == 1)); then seq 100000; fi";
+  const run = [steps.write("begun"), print.wait, output, steps.write("printed"), end.wait].join("; ");
+  await jobs.submit("--num-nodes", "2", run);
+  await steps.has(2);
+  nodes.fill();
+  print.open();
+  await steps.has(4);
+  nodes.free();
+  end.open();
+  expect((await jobs.done(1)).status).toBe("SUCCEEDED");
+  const warnings = (await jobs.why(1)).events.filter(({ type }) => type === "warning");
+  expect(warnings).toMatchObject([{ message: "The disk was full on worker1, so output may be missing." }]);
 });
 
 test("a user who is not root, with an awkward home and a read-only installation, has a usual day", async () => {

@@ -148,6 +148,7 @@ export class JobQueue {
       links: {},
       exit_codes: job.exitCodes,
       waiting_for: job.status === "PENDING" ? inQueue : ifRunning,
+      log_warning: job.logWarning ?? null,
       failure_reason: job.failure && summarize(job.failure),
       failure: job.failure,
     };

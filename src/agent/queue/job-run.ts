@@ -3,8 +3,6 @@
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { ignore, NEVER_ABORTED, settlesWithin } from "../../base/async.ts";
-import { isOutOfRoom } from "../../base/disk-room.ts";
-import { ifExists } from "../../base/errors.ts";
 import { plural } from "../../base/words.ts";
 import { nodeLabel, unsentInWords } from "../../protocol/agent.ts";
 import { type Failure, summarize, toFailure } from "../../protocol/failure.ts";
@@ -33,6 +31,7 @@ export class JobRun {
   readonly #job: Readonly<JobRecord>;
   readonly #releasedNodes = new Set<number>();
   readonly #reportedSilent = new Set<number>();
+  readonly #fullDisks = new Set<number>();
   readonly #kills = new Map<string, Promise<void>>();
   #isEnding = false;
   #isUploading = false;
@@ -83,7 +82,8 @@ export class JobRun {
       ? {}
       : { ...verdict, endedAt: this.#head.node.clock.now(), scripts: null };
     if (log.problem) log.note(`Some output could not be written to this log: ${log.problem}`);
-    store.update(job, { ...ending, exitCodes: exitCodesOf(outcomes), isLogComplete: true });
+    const logWarning = this.#logWarning();
+    store.update(job, { ...ending, exitCodes: exitCodesOf(outcomes), logWarning, isLogComplete: true });
     log.close();
   }
 
@@ -128,7 +128,7 @@ export class JobRun {
     if (!verdict)
       return { status: unsaved?.code === "node_lost" ? "FAILED_DRIVER" : "FAILED", failure: unsaved };
     const { status, culprit } = verdict;
-    const failure = this.#withFullDisk(verdict.failure);
+    const failure = this.#withLogWarning(verdict.failure);
     // The machines of a managed job will be gone by the time that anyone asks.
     const isQuoted = header.managed && failure.class === "task";
     const detail = isQuoted ? await this.#lastLines(culprit).catch(() => "") : "";
@@ -138,13 +138,17 @@ export class JobRun {
     return { status, failure: { ...failure, ...both, ...(detail && { detail }) } };
   }
 
-  /** The log, which is on that disk, can tell neither that nor what the script said of it. */
-  #withFullDisk(failure: Failure): Failure {
-    if (failure.class !== "task" || !ifExists(() => isOutOfRoom(this.#head.node.layout.home))) return failure;
-    return {
-      ...failure,
-      message: `${failure.message} The head node's disk was full, so output may be missing.`,
-    };
+  #logWarning(): string | undefined {
+    const nodes = [...this.#fullDisks].sort((a, b) => a - b).map(nodeLabel);
+    const where = this.#head.topology().nodes.length > 1 ? ` on ${nodes.join(", ")}` : "";
+    if (nodes.length > 0) return `The disk was full${where}, so output may be missing.`;
+    return this.log?.problem && `Some output could not be written to the log: ${this.log.problem}`;
+  }
+
+  /** A full disk is a likely cause, and what the script said of it may be lost. */
+  #withLogWarning(failure: Failure): Failure {
+    const warning = failure.class === "task" && this.#logWarning();
+    return warning ? { ...failure, message: `${failure.message} ${warning}` } : failure;
   }
 
   async #lastLines({ node, step }: Rank): Promise<string> {
@@ -181,7 +185,8 @@ export class JobRun {
             `The rest of the output of ${nodeLabel(rank.node)} is missing: ${summarize(toFailure(error))}`,
           );
         });
-      const { killed, endedMsAgo, logSize: _, ...ending } = await host.ended(rank.step);
+      const { killed, endedMsAgo, logSize: _, wasDiskFull, ...ending } = await host.ended(rank.step);
+      if (wasDiskFull) this.#fullDisks.add(rank.node);
       const wasHeldBack = pid === 0 && this.#isEnding;
       outcome = { rank, ...ending, killed: killed || wasHeldBack, endedAt: Date.now() - endedMsAgo };
     } catch (error) {

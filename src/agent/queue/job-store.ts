@@ -29,6 +29,8 @@ const jobRecordSchema = z.object({
   failure: failureSchema.nullable(),
   cancelRequest: z.string().nullable(),
   isLogComplete: z.boolean(),
+  /** Why output may be missing, which a log on a full disk cannot say itself. */
+  logWarning: z.string().optional(),
   /** Its processes are gone from every node. */
   isSettled: z.boolean(),
 });

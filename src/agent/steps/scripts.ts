@@ -9,8 +9,8 @@ import { stampCommand } from "../stamp.ts";
  *
  * - Whoever creates `pid` runs the step, so starting it twice is harmless.
  * - Output passes through a pipe, since `> /dev/stderr` would truncate a log that was opened directly.
- * - On a full disk the rest of the output is dropped, rather than the job killed by a broken pipe.
- *   The exit code then goes into `room`, whose space was taken beforehand.
+ * - On a full disk the rest of the output is dropped, rather than the job killed by a broken pipe, and an empty
+ *   file says so. The exit code then goes into `room`, whose space was taken beforehand.
  * - The traps outlast a script's `kill 0`, and unlike ignored signals are not inherited.
  * - A line on stdout tells a listening agent at once that the script has ended.
  */
@@ -29,7 +29,7 @@ echo >&3
   echo >&3
 } | {
   trap '' TERM INT HUP
-  cat >> "$log" || cat > /dev/null
+  cat >> "$log" || { true > "$folder/dropped"; cat > /dev/null; }
 } 3>&-`;
 
 /** An interactive shell with no terminal complains as it starts, so it is silent until our start-up file runs. */

@@ -6,6 +6,8 @@ import { dirname, join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import * as z from "zod";
 import { ignore, Notifier, settlesWithin } from "../../base/async.ts";
+import { isOutOfRoom } from "../../base/disk-room.ts";
+import { ifExists } from "../../base/errors.ts";
 import { readTextIfExists } from "../../base/files.ts";
 import { makeFolderIn } from "../../base/folders.ts";
 import { fileSize, type GrowingFile } from "../../base/growing-file.ts";
@@ -174,6 +176,7 @@ export class Step {
         lost: exitCode === null ? this.#whyLost() : null,
         killed,
         ranOutOfMemory: exitCode !== 0 && memoryKills() > this.#memoryKillsAtStart,
+        wasDiskFull: log !== undefined && this.#wasDiskFull(log),
         endedAt,
         logSize: this.#finalSize,
       };
@@ -214,6 +217,11 @@ export class Step {
     // These live until the node stops. Noting them lets it find even those that dropped their mark.
     const survivors = inSession().flatMap((found) => processIdentity(found.pid) ?? []);
     if (survivors.length > 0) appendFileSync(this.#node.layout.survivors, `${survivors.join("\n")}\n`);
+  }
+
+  /** The disk may have room again by now, or have had none for the file that tells of the loss. */
+  #wasDiskFull(log: string): boolean {
+    return existsSync(this.#file("dropped")) || ifExists(() => isOutOfRoom(dirname(log))) === true;
   }
 
   #whyLost(): string {

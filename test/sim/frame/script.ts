@@ -77,6 +77,7 @@ export function describe(job: SimJob): Job {
     links: {},
     exit_codes: exitCode === null ? null : Array(header.nodes).fill(exitCode),
     waiting_for: isJobFinished(job.status) ? null : job.waitingFor,
+    log_warning: null,
     failure_reason: job.failure && summarize(job.failure),
     failure: job.failure,
   };
