@@ -2,10 +2,12 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs";
+import { request } from "node:http";
 import { join } from "node:path";
 import Database from "libsql";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { writeAtomically } from "../../src/base/files.ts";
+import { homeLayout } from "../../src/base/home.ts";
 import { gate, jobLines, journal, nodeFolder } from "../support/gates.ts";
 import { installation, isRunning, ROOT } from "../support/installation.ts";
 import { managed } from "../support/managed.ts";
@@ -237,6 +239,25 @@ describe("Ctrl-C at each step", () => {
     expect(await wordsAtFirstPost(volume)).toContain(UNCHANGED);
     expect(await wordsAtFirstPost([...volume, "-y"])).toMatch(/it goes ahead.*aloft volumes ls/s);
   });
+});
+
+test("a cancel that waits for a slow head goes on when its client leaves", async () => {
+  const user = installation();
+  await user.ok(["launch", "-y", "-d", "-c", "a", gate(user).wait]);
+  await user.jobReaches("a", 1, "RUNNING");
+  const [head] = (await user.cluster("a")).node_info;
+  const untilServerHasRead = () => user.ok(["api", "info"]);
+
+  process.kill(head.pid, "SIGSTOP");
+  const headers = { "content-type": "application/json" };
+  const call = { socketPath: homeLayout(user.home).socket, method: "POST", headers, agent: false };
+  const cancel = request({ ...call, path: "/api/clusters/a/jobs/cancel" }).on("error", () => {});
+  await once(cancel.end("{}"), "finish");
+  await untilServerHasRead();
+  cancel.destroy();
+  await untilServerHasRead();
+  process.kill(head.pid, "SIGCONT");
+  await user.jobReaches("a", 1, "CANCELLED");
 });
 
 test("a reader that has left ends no work, and brings no error", async () => {

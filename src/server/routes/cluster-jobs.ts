@@ -19,11 +19,13 @@ const hookQuery = z.strictObject({
 
 const jobId = (text: string) => wholeNumber("A job's id", text);
 
-function cancelJobs({ visit, params, body, signal }: HeadCall & { body: CancelBody }) {
+function cancelJobs({ visit, params, body }: HeadCall & { body: CancelBody }) {
   const { caller, pool, world } = visit;
   const { request_id: requestId = world.clock.uuid(), job_ids: ids = [], all = false } = body;
   if (body.all_users) assertAdmin(caller, "cancel the jobs of all users");
-  return withNodes(visit, params.name, signal, async (cluster, reach) => {
+  // A cancel goes on when its client leaves.
+  const unstoppable = new AbortController().signal;
+  return withNodes(visit, params.name, unstoppable, async (cluster, reach) => {
     assertOwnsCluster(caller, cluster);
     const unfinished = await pool.call(cluster, 0, "jobs", { skipFinished: true }, reach);
     const users = new Set([caller.user.id]);

@@ -27,10 +27,10 @@ export const sweepRoutes = [
     async handle({ visit, body, signal }) {
       const { sweeper, volumes, world } = visit;
       const { config, warnings } = await settingsFor(visit, body.config);
-      const found = await sweeper.look(config, signal);
-      warnings.push(...(await volumes.strays(config)));
-      // A removal goes on when its client leaves.
+      // A removal goes on when its client leaves, and so does the search that it begins with.
       const unstoppable = new AbortController().signal;
+      const found = await sweeper.look(config, body.remove ? unstoppable : signal);
+      warnings.push(...(await volumes.strays(config)));
       const orphans = found.orphans.map(async (orphan) => {
         const view = orphanView(world.providers, orphan);
         if (!body.remove?.includes(view.id)) return view;
