@@ -8,7 +8,7 @@ export interface Platform {
   leaveLastWords(text: string): Promise<void>;
   /**
    * Ends the node's processes, and stops paying for it: for good if `down`. Each node does this for itself,
-   * the head once its workers have the order. They may still be carrying it out until `workersGone` settles.
+   * the head once its workers have the order. `workersGone` settles when they have exited or fallen silent.
    * It is tried again for as long as it fails.
    */
   retire(down: boolean, workersGone?: Promise<unknown>): Promise<void>;

@@ -15,8 +15,10 @@ const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
 const TERMINATION_LOG = "/dev/termination-log";
 /** What a pod's status takes. Kubernetes cuts off the rest. */
 const MAX_TERMINATION_BYTES = 4000;
-const API_TIMEOUT_MS = 5000;
-const API_TRIES = 3;
+/** The time for each try. Last words have another way out, which must be taken within the pod's grace time. */
+const PUBLISH_TRIES_MS = [5000, 5000, 5000];
+/** A pod on a busy node may need long, and what it fails to delete stays until the server next runs. */
+const DELETE_TRIES_MS = [5000, 10_000, 20_000];
 const API_RETRY_MS = 500;
 const FILE_CHECK_MS = 1000;
 /** The head holds its hardware meanwhile. After that the config map is left for the server to delete. */
@@ -95,9 +97,9 @@ async function callApi(method: string, path: string, body: unknown = {}): Promis
     "content-type": method === "PATCH" ? "application/merge-patch+json" : "application/json",
     "content-length": Buffer.byteLength(payload),
   };
-  for (let tries = 1; ; tries++) {
+  for (const timeoutMs of method === "DELETE" ? DELETE_TRIES_MS : PUBLISH_TRIES_MS) {
     const outcome = await new Promise<number | Error | undefined>((resolve) => {
-      request({ host, port, method, path, ca, headers, signal: AbortSignal.timeout(API_TIMEOUT_MS) })
+      request({ host, port, method, path, ca, headers, signal: AbortSignal.timeout(timeoutMs) })
         .on("response", (response) => resolve(response.resume().statusCode))
         .on("error", resolve)
         .end(payload);
@@ -105,7 +107,8 @@ async function callApi(method: string, path: string, body: unknown = {}): Promis
     if (typeof outcome === "number" && outcome < 300) return true;
     console.error(new Date(), `${method} ${path} gave ${outcome}`);
     const isRefused = typeof outcome === "number" && outcome < 500 && outcome !== 429;
-    if (isRefused || tries === API_TRIES) return false;
+    if (isRefused) break;
     await setTimeout(API_RETRY_MS);
   }
+  return false;
 }
