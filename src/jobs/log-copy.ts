@@ -39,7 +39,9 @@ export async function copyLog(turn: JobTurn, { start, data }: JobNews["log"]): P
 
 /** The node's own record of this goes with the node. */
 export async function passOnLogWarning(turn: JobTurn, run: Job | undefined): Promise<void> {
-  if (run?.log_warning) await turn.change(() => {}, { note: { type: "warning", message: run.log_warning } });
+  const message = run?.log_warning;
+  if (!message || run.failure?.message.includes(message)) return;
+  await turn.change(() => {}, { note: { type: "warning", message } });
 }
 
 /** Gives where the next attempt's output begins. On a full disk the line is left out, and the job goes on. */

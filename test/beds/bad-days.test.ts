@@ -88,7 +88,7 @@ test("on a node's full disk a job keeps its exit code, and the cluster can be st
   end.open();
   expect(await user.ok(["logs", "a", "1"])).toMatchObject({
     stdout: expect.stringContaining("SUCCEEDED"),
-    stderr: expect.stringContaining("The disk was full, so output may be missing."),
+    stderr: expect.stringContaining("The disk was full or failing, so output may be missing."),
   });
   expect((await user.run(["logs", "a", "2"])).stderr).toMatch(/exit code 7\. .* disk was full/);
   const [node] = (await user.cluster("a")).node_info;
@@ -123,7 +123,9 @@ test("a job that lost output to a full disk says on which node, though the disk 
   end.open();
   expect((await jobs.done(1)).status).toBe("SUCCEEDED");
   const warnings = (await jobs.why(1)).events.filter(({ type }) => type === "warning");
-  expect(warnings).toMatchObject([{ message: "The disk was full on worker1, so output may be missing." }]);
+  expect(warnings).toMatchObject([
+    { message: "The disk was full or failing on worker1, so output may be missing." },
+  ]);
 });
 
 test("a user who is not root, with an awkward home and a read-only installation, has a usual day", async () => {

@@ -141,7 +141,7 @@ export class JobRun {
   #logWarning(): string | undefined {
     const nodes = [...this.#fullDisks].sort((a, b) => a - b).map(nodeLabel);
     const where = this.#head.topology().nodes.length > 1 ? ` on ${nodes.join(", ")}` : "";
-    if (nodes.length > 0) return `The disk was full${where}, so output may be missing.`;
+    if (nodes.length > 0) return `The disk was full or failing${where}, so output may be missing.`;
     return this.log?.problem && `Some output could not be written to the log: ${this.log.problem}`;
   }
 

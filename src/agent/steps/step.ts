@@ -7,7 +7,6 @@ import { setTimeout } from "node:timers/promises";
 import * as z from "zod";
 import { ignore, Notifier, settlesWithin } from "../../base/async.ts";
 import { isOutOfRoom } from "../../base/disk-room.ts";
-import { ifExists } from "../../base/errors.ts";
 import { readTextIfExists } from "../../base/files.ts";
 import { makeFolderIn } from "../../base/folders.ts";
 import { fileSize, type GrowingFile } from "../../base/growing-file.ts";
@@ -221,7 +220,11 @@ export class Step {
 
   /** The disk may have room again by now, or have had none for the file that tells of the loss. */
   #wasDiskFull(log: string): boolean {
-    return existsSync(this.#file("dropped")) || ifExists(() => isOutOfRoom(dirname(log))) === true;
+    try {
+      return existsSync(this.#file("dropped")) || isOutOfRoom(dirname(log));
+    } catch {
+      return false; // A disk that gives no figures must not cost the step its exit code.
+    }
   }
 
   #whyLost(): string {
