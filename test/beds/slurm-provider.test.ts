@@ -99,6 +99,28 @@ describe("a job that cannot start", () => {
     });
   });
 
+  test("and ends just as it is seen running says why, once Slurm has cleaned it up", async () => {
+    const looks = `/tmp/looks-${bed.name}`;
+    onTestFinished(() => bed.asRoot(`rm -f ${looks}`));
+    // It seems to run until a step has failed, and then to be completing for two more looks.
+    await bed.intercept("srun", `/usr/bin/srun "$@"; code=$?; : >${looks}; exit $code`);
+    await bed.intercept(
+      "squeue",
+      `state=RUNNING
+      if [[ -e ${looks} ]]; then
+        echo >>${looks}
+        (($(wc -l <${looks}) > 2)) && exec /usr/bin/squeue "$@"
+        state=COMPLETING
+      fi
+      /usr/bin/squeue "$@" | sed -E "s/[|](COMPLETING|FAILED)[|]([^|]*)[|][^|]*[|]/|$state|\\2|node1|/"`,
+    );
+    const cluster = await hpc({ cluster_configs: { hpc: { tmpdir: "/opt/mine" } } }).plan();
+    expect(await failureOf(cluster.create())).toMatchObject({
+      message: expect.stringContaining("ended unexpectedly as FAILED"),
+      detail: expect.stringMatching(/\/opt\/mine.*Permission denied/),
+    });
+  });
+
   test.each([
     [
       "s/|BeginTime|/|QOSMaxGRESPerUser|/",

@@ -26,6 +26,8 @@ import { findWorkdir, removeFolder } from "./workdir.ts";
 
 /** Longer than Slurm usually gives a job's processes and its epilog. */
 const CANCEL_TIMEOUT_MS = 120_000;
+/** Slurm refuses steps as soon as a job is ending, but says how it ended only after cleaning it up. */
+const VERDICT_TIMEOUT_MS = 15_000;
 
 export class Allocations {
   readonly #logins: Logins;
@@ -167,11 +169,17 @@ if exists ${quote(folder)} && exists ${file}; then printf 'words '; cat ${file} 
     { signal }: Operation,
   ): Promise<Failure | undefined> {
     if (!(error instanceof AloftError) || error.failure.code !== STEP_FAILED || !notes.job) return undefined;
-    const sighting = await sight(site, allocation, notes, signal).catch(() => undefined);
-    if (!sighting) return undefined;
-    if (sighting.isReleased)
-      return { class: "not_found", message: "The cluster has removed itself, being idle." };
-    return explainEnd(site.name, notes.job.id, sighting);
+    const startedAt = Date.now();
+    for (;;) {
+      const sighting = await sight(site, allocation, notes, signal).catch(() => undefined);
+      if (!sighting) return undefined;
+      if (sighting.isReleased)
+        return { class: "not_found", message: "The cluster has removed itself, being idle." };
+      const ending = explainEnd(site.name, notes.job.id, sighting);
+      const waitedMs = Date.now() - startedAt;
+      if (ending || sighting.job?.state !== "COMPLETING" || waitedMs > VERDICT_TIMEOUT_MS) return ending;
+      await systemClock.sleep(pollPauseMs(waitedMs), signal);
+    }
   }
 }
 
