@@ -1,6 +1,6 @@
 // Managed jobs with real processes on `local`: how soon one recovers, and whether 200 can run at once.
 import assert from "node:assert/strict";
-import { rmSync } from "node:fs";
+import { renameSync } from "node:fs";
 import { join } from "node:path";
 import { installation } from "../support/installation.mjs";
 import { allDone, assertAllSucceed, linesOf, openGates, startGatedJobs, until } from "../support/jobs.mjs";
@@ -27,7 +27,7 @@ async function recovery(user) {
     const folder = (await until(() => linesOf(starts)[kills])).trim();
     assert.ok(folder.startsWith(`${user.home}/`), `${folder} is not a node's folder.`);
     const killedAt = performance.now();
-    rmSync(folder, { recursive: true, maxRetries: 3 });
+    renameSync(folder, join(user.root, `lost-${kills}`));
     await until(() => linesOf(starts).length === kills + 2);
     times.push((performance.now() - killedAt) / 1000);
   }

@@ -59,7 +59,8 @@ test("a deployed server recovers a job with the laptop off, outlives crashes and
   await until(async () => (await starts()) === "1");
   // With no command from the laptop, the server must come back, and see that the job's node is lost.
   await box.sh(`kill -9 ${pid}`);
-  await worker.sh('rm -rf "$(cat /tmp/starts)"');
+  // The node's agent may still be writing there.
+  await worker.sh('node=$(cat /tmp/starts); until rm -rf "$node"; do sleep 0.1; done');
   await until(async () => (await starts()) === "2");
   expect(await job()).toMatchObject({ recovery_count: 1, user_name: "ann" });
 

@@ -5,7 +5,6 @@ import {
   mkdirSync,
   readdirSync,
   readFileSync,
-  rmSync,
   statSync,
   symlinkSync,
   writeFileSync,
@@ -26,7 +25,7 @@ import { cloudUser } from "../support/cloud-suite.ts";
 import { builtAgent } from "../support/conformance.ts";
 import { gcpAccount } from "../support/gcp/account.ts";
 import { installation, ROOT } from "../support/installation.ts";
-import { scratch, writeFiles } from "../support/scratch.ts";
+import { removeFolder, scratch, writeFiles } from "../support/scratch.ts";
 import { until } from "../support/until.ts";
 import { awsAccount } from "./aws-bed.ts";
 import { host, labUser, poolFile } from "./bed.ts";
@@ -146,7 +145,7 @@ run: |
     await bed.docker("stop", `aloft-${head}`);
     await until(async () => (await bed.containers()) === "running\nrunning");
 
-    rmSync(join(user.home, "local", "nodes", worker), { recursive: true });
+    removeFolder(join(user.home, "local", "nodes", worker));
     await until(async () => (await bed.containers()) === "running");
     await bed.docker("rm", "--force", `aloft-${head}`);
     await until(() => existsSync(join(user.home, "local", "nodes", head, ".aloft-node", "stopped")));

@@ -116,7 +116,8 @@ describe("removing nodes", () => {
     const cluster = await lab([box]).launch();
     const mark = `ALOFT_MARK=${cluster.machines[0].id}/1`;
     await box.sh(
-      `${mark} setsid -f sleep 999 &>/dev/null; setsid -f sleep 888 &>/dev/null; rm -r .aloft-nodes`,
+      `${mark} setsid -f sleep 999 &>/dev/null; setsid -f sleep 888 &>/dev/null
+      until rm -rf .aloft-nodes; do sleep 0.1; done`,
     );
     await cluster.delete();
     expect((await box.processes()).map((line) => line.trim())).toEqual(["sleep 888"]);

@@ -1,14 +1,6 @@
 import { createHash } from "node:crypto";
 import { once } from "node:events";
-import {
-  appendFileSync,
-  existsSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  statSync,
-  writeFileSync,
-} from "node:fs";
+import { appendFileSync, existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { Agent } from "node:http";
 import { request as secureRequest } from "node:https";
 import { connect } from "node:net";
@@ -20,7 +12,7 @@ import { MAX_LOG_BYTES, MAX_WAITING } from "../../src/balancer/limits.ts";
 import { answerTo, BALANCER, balancerFor, NEVER, named, replica, sharedNode } from "../support/balancer.ts";
 import { writeCertificate } from "../support/certificate.ts";
 import { isRunning, ROOT } from "../support/installation.ts";
-import { scratch } from "../support/scratch.ts";
+import { removeFolder, scratch } from "../support/scratch.ts";
 import { until } from "../support/until.ts";
 
 const node = sharedNode();
@@ -206,7 +198,7 @@ test("one process runs however many start it, comes back at its port, and goes w
   expect((await balancer.ask()).text).toBe("a");
 
   const pid = balancer.pid();
-  rmSync(balancer.files.folder, { recursive: true });
+  removeFolder(balancer.files.folder);
   await until(() => !isRunning(pid));
 });
 

@@ -1,8 +1,9 @@
-import { cpSync, existsSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { gate, jobLines, journal, nodeFolder } from "../support/gates.ts";
 import { installation, isRunning, ROOT } from "../support/installation.ts";
+import { removeFolder } from "../support/scratch.ts";
 import { until } from "../support/until.ts";
 
 const nodeFolders = (user) => readdirSync(join(user.home, "local", "nodes"));
@@ -158,7 +159,7 @@ test("a node is lost when its folder is gone: its job fails at once, and the res
   ]);
   await pids.has(2);
   const [head, worker] = (await user.cluster("c")).node_info;
-  rmSync(nodeFolder(user, worker), { recursive: true });
+  removeFolder(nodeFolder(user, worker));
 
   expect((await attached.ended).code).toBe(100);
   expect((await user.job("c", 1)).failure_reason).toMatch(/^Rank 1 on worker1 .* was lost/);
@@ -170,7 +171,7 @@ test("a node is lost when its folder is gone: its job fails at once, and the res
   expect((await user.run(["launch", "-y", "-c", "c", "true"])).code).toBe(1);
   expect(existsSync(nodeFolder(user, head))).toBe(true);
 
-  rmSync(nodeFolder(user, head), { recursive: true });
+  removeFolder(nodeFolder(user, head));
   expect(await user.cluster("c", "--refresh")).toBeUndefined();
   expect(isRunning(head.pid)).toBe(false);
 });

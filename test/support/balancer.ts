@@ -2,7 +2,7 @@
 import { execFile, fork } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { mkdtempSync, realpathSync } from "node:fs";
 import { createServer, request } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -17,7 +17,7 @@ import { lockHolder } from "../../src/base/lock.ts";
 import { openDatabase } from "../../src/state/database.ts";
 import { Store } from "../../src/state/store.ts";
 import { CLI, ROOT } from "./installation.ts";
-import { scratch } from "./scratch.ts";
+import { removeFolder, scratch } from "./scratch.ts";
 import { until } from "./until.ts";
 
 export const BALANCER = join(ROOT, "dist", "balancer.cjs");
@@ -65,7 +65,7 @@ export function sharedNode() {
   afterAll(async () => {
     await aloft("down", "--all", "--yes", "--purge");
     await aloft("api", "stop");
-    rmSync(root, { recursive: true, force: true, maxRetries: 3 });
+    removeFolder(root);
   });
   return node;
 }

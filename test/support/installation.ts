@@ -1,5 +1,5 @@
 import { spawn } from "node:child_process";
-import { existsSync, mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, realpathSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -10,7 +10,7 @@ import { processIdentity } from "../../src/base/process-identity.ts";
 import { Client } from "../../src/client/client.ts";
 import { stopLocalServer } from "../../src/client/local-server.ts";
 import { databaseVariables } from "./database.ts";
-import { writeFiles } from "./scratch.ts";
+import { removeFolder, writeFiles } from "./scratch.ts";
 import { until } from "./until.ts";
 
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
@@ -134,7 +134,7 @@ export function installation({
       if (await mayHaveClusters()) await run(["down", "--all-users", "--yes", "--purge"]);
       await (hasPlainServer() ? stopLocalServer(home) : run(["api", "stop"]));
     }
-    rmSync(root, { recursive: true, force: true, maxRetries: 3 });
+    removeFolder(root);
   });
 
   return {

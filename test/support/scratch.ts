@@ -6,9 +6,19 @@ import { onTestFinished } from "vitest";
 /** A folder that is removed when the current test ends, filled with `{ "a/b.txt": "text" }`. */
 export function scratch(files = {}) {
   const folder = realpathSync(mkdtempSync(join(tmpdir(), "aloft-test-")));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true, maxRetries: 3 }));
+  onTestFinished(() => removeFolder(folder));
   writeFiles(folder, files);
   return folder;
+}
+
+/** Even while a process writes there. Node's own retries do not look for new files. */
+export function removeFolder(folder, triesLeft = 20) {
+  try {
+    rmSync(folder, { recursive: true, force: true });
+  } catch (error) {
+    if (error.code !== "ENOTEMPTY" || triesLeft === 0) throw error;
+    removeFolder(folder, triesLeft - 1);
+  }
 }
 
 export function writeFiles(folder, files) {
