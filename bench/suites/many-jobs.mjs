@@ -1,13 +1,8 @@
 // 20,000 running jobs on the simulated cloud, watched in real time, and asked about by the built CLI.
 import assert from "node:assert/strict";
-import { fork } from "node:child_process";
-import { once } from "node:events";
-import { rmSync } from "node:fs";
-import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { fileURLToPath } from "node:url";
-import { build } from "esbuild";
 import { atEnd } from "../support/cleanup.mjs";
+import { startCrowdedServer } from "../support/crowd.mjs";
 import { installation } from "../support/installation.mjs";
 import { peakMb } from "../support/memory.mjs";
 import { median } from "../support/timing.mjs";
@@ -18,41 +13,11 @@ const JOBS = 20_000;
 const SAMPLES = 41;
 /** Spreads the samples over more than one round of the server's patrol. */
 const PAUSE_MS = 3000;
-const root = fileURLToPath(new URL("../..", import.meta.url));
-
-async function startServer(user) {
-  const outfile = join(user.root, "server.cjs");
-  await build({
-    entryPoints: [join(root, "bench/support/crowded-server.ts")],
-    bundle: true,
-    platform: "node",
-    external: ["libsql", "cpu-features", "*.node"],
-    // A server makes way for a newer CLI.
-    define: { ALOFT_BUILD: JSON.stringify({ version: "9999.0.0", id: "crowded", builtAt: 0 }) },
-    outfile,
-  });
-  const server = fork(outfile, [String(JOBS)], {
-    execArgv: ["--max-semi-space-size=8"], // As the CLI starts a server.
-    env: { ...user.env, NODE_PATH: join(root, "node_modules") },
-  });
-  const exit = once(server, "exit");
-  atEnd(async () => {
-    server.kill("SIGKILL");
-    await exit;
-    // A real server must not resume these jobs.
-    rmSync(user.home, { recursive: true });
-  });
-  const nextReport = async () => {
-    const [report] = await Promise.race([once(server, "message"), exit]);
-    assert.ok(report?.cpu, "The server has ended.");
-    return { ...report, at: performance.now() };
-  };
-  return { server, nextReport };
-}
 
 export async function* measure() {
   const user = installation();
-  const { server, nextReport } = await startServer(user);
+  const { server, nextReport, stop } = await startCrowdedServer(user, JOBS);
+  atEnd(stop);
   const before = await nextReport();
   const count = JOBS.toLocaleString("en");
   const times = [];

@@ -1,11 +1,9 @@
 // A server whose jobs run on the simulated cloud. The loops, the database file and the API are the product's own.
 import { mkdirSync } from "node:fs";
-import { createServer } from "node:http";
-import { getRequestListener } from "@hono/node-server";
 import { homeLayout } from "../../src/base/home.ts";
 import { limitHeapGrowth } from "../../src/base/memory.ts";
-import { listenOnSocket } from "../../src/base/sockets.ts";
-import { createApp } from "../../src/server/app.ts";
+import { currentUser } from "../../src/server/access/home-owner.ts";
+import { createHandler, openListeners } from "../../src/server/listen.ts";
 import type { Parts } from "../../src/server/parts.ts";
 import { openDatabase } from "../../src/state/database.ts";
 import { SimJobUser } from "../../test/sim/frame/job-user.ts";
@@ -16,7 +14,7 @@ const JOBS_PER_ARRAY = 1000;
 const HOURS = 100;
 
 async function serve(home: string, count: number): Promise<void> {
-  const { serverFolder, database, socket } = homeLayout(home);
+  const { serverFolder, database } = homeLayout(home);
   mkdirSync(serverFolder, { recursive: true, mode: 0o700 });
   limitHeapGrowth();
   const sim = await Simulation.create(1, [], await openDatabase(database));
@@ -41,9 +39,18 @@ async function serve(home: string, count: number): Promise<void> {
     await sim.sleep(60 * SECOND);
 
     const { world, clusters, jobs } = await sim.ask(async (server) => server);
-    const parts = { home, world, clusters, jobs, caughtUp: Promise.resolve() } as Parts;
-    const app = createApp(parts, () => process.exit(0));
-    await listenOnSocket(createServer(getRequestListener(app.fetch)), socket);
+    const settings = {};
+    const parts = {
+      home,
+      owner: currentUser(),
+      settings,
+      world,
+      clusters,
+      jobs,
+      caughtUp: Promise.resolve(),
+    };
+    const handler = createHandler(parts as Parts, () => process.exit(0));
+    await openListeners(home, settings, handler);
     sim.time.keepToWallClock();
     const report = () => process.send?.({ polls, lagMs: sim.time.lagMs, cpu: process.cpuUsage() });
     process.on("message", report).on("disconnect", () => process.exit(0));
