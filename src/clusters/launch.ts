@@ -16,7 +16,7 @@ import { isNewsOfChange } from "./machines.ts";
 import { mendBuckets, remountBuckets } from "./mount-buckets.ts";
 import { noEffectInExec, noEffectOfResources } from "./no-effect.ts";
 import { refresh } from "./refresh.ts";
-import { assertCanResize, resize, resumeGrowth } from "./resize.ts";
+import { assertCanResize, noteIfStopped, resize, resumeGrowth } from "./resize.ts";
 import { keepsBuckets, runTask } from "./run-task.ts";
 import { sizeFor, sizeOf } from "./size.ts";
 import { assertBucketsMounted } from "./task-buckets.ts";
@@ -50,11 +50,11 @@ export async function launch(turn: Turn, stored: OrderOf<"launch">): Promise<voi
       if (isFirstRound) await prepare(turn, order);
       isFirstRound = false;
       wasUp = turn.cluster.status === "UP";
-      const wasStopped = turn.cluster.status === "STOPPED" || turn.cluster.owed?.action === "stop";
+      if (order.resize) await noteIfStopped(turn);
       // Whoever only changes the number of nodes does not mean to lose their hooks.
       const hooks = order.resize && task.hooks.length === 0 ? null : task.hooks;
       await bringUp(turn, { config, autostop: task.autostop, hooks, placement });
-      if (order.resize) await resize(turn, task, wasStopped);
+      if (order.resize) await resize(turn, task);
     });
     await runTask(turn, order, wasUp);
   });

@@ -228,6 +228,8 @@ export interface RequestRecord {
   order: Order | null;
   /** The places that have failed in this round of failover. */
   attempts: Attempt[];
+  /** Noted before a resize starts its cluster, since nothing else would tell that after a crash. */
+  foundStopped?: boolean;
   /** Noted before the job is sent. From then on it may go to that cluster only, or it could run twice. */
   submittedTo: {
     clusterId: string;

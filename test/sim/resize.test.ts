@@ -206,3 +206,21 @@ test.for([4, 1])("a resize from 2 to %i is finished after a crash at any step", 
   }
   expect(crashes).toBeGreaterThan(10);
 });
+
+test("a stopped cluster that cannot grow is stopped again after a crash at any step", async () => {
+  let crashes = 0;
+  for (let step = 0; step === crashes; step++) {
+    await play(async ({ sim, user }) => {
+      await user.launch("a", { nodes: 2, run: null });
+      await user.stop("a");
+      sim.faults.add("capacity", { call: "create", afterNodes: 3 });
+      let steps = 0;
+      sim.crashesAt = () => steps++ === step;
+      sim.events.once("crash", () => crashes++);
+      expect((await user.launch("a", to(4))).status).toBe("FAILED");
+      sim.crashesAt = () => false;
+      expect(live(sim), `A crash at step ${step}`).toEqual(["alpha-1 stopped", "alpha-2 stopped"]);
+    });
+  }
+  expect(crashes).toBeGreaterThan(10);
+});
