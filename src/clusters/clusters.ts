@@ -5,6 +5,7 @@ import { isRequestFinished } from "../protocol/statuses.ts";
 import { assertOwns, isOwn, requestIdTaken } from "../state/owners.ts";
 import type { Order, RequestRecord, User } from "../state/records.ts";
 import { ClusterLoop } from "./cluster-loop.ts";
+import { isResizingOne } from "./found.ts";
 import { isManaged } from "./managed.ts";
 import { assertCanStop, isOnItsWayDown, refuseIfReplica } from "./teardown.ts";
 import { noSuchCluster } from "./turn.ts";
@@ -98,6 +99,7 @@ export class Clusters {
       status: "PENDING",
       order,
       attempts: [],
+      ...(isResizingOne(order, cluster) && { found: { wasThere: true } }),
       submittedTo: null,
       jobId: null,
       failure: null,

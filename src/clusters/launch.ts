@@ -11,12 +11,13 @@ import { assertOpenTo, underOwnersLimits } from "./closed-clusters.ts";
 import { demandOn, nextDemand, refuseUnhonoured } from "./demand.ts";
 import { discardMachines, failureOf } from "./failover.ts";
 import { fillBuckets } from "./fill-buckets.ts";
+import { noteIfDown, noteIfResizingOne } from "./found.ts";
 import { refuseAutostopOfServer } from "./hosted-server.ts";
 import { isNewsOfChange } from "./machines.ts";
 import { mendBuckets, remountBuckets } from "./mount-buckets.ts";
 import { noEffectInExec, noEffectOfResources } from "./no-effect.ts";
 import { refresh } from "./refresh.ts";
-import { assertCanResize, noteIfStopped, resize, resumeGrowth } from "./resize.ts";
+import { assertCanResize, resize, resumeGrowth } from "./resize.ts";
 import { keepsBuckets, runTask } from "./run-task.ts";
 import { sizeFor, sizeOf } from "./size.ts";
 import { assertBucketsMounted } from "./task-buckets.ts";
@@ -27,40 +28,36 @@ import type { Turn } from "./turn.ts";
 type OrderOf<Kind> = Extract<Order, { kind: Kind }>;
 
 export async function launch(turn: Turn, stored: OrderOf<"launch">): Promise<void> {
-  if (turn.request.submittedTo) return runTask(turn, stored, false);
+  if (turn.request.submittedTo) return runTask(turn, stored);
   // Since a job that is now retried was submitted, its volumes may have been made anew.
   const task = await bindVolumes(turn.world.store, stored.task);
   const config = settingsOn(turn, stored.config);
   const order = { ...stored, task, config };
   if (turn.exists() && turn.cluster.managedJob !== order.managed?.job) throw nameIsTaken(turn.cluster);
   if (turn.exists() && turn.cluster.service !== order.managed?.service) throw nameIsTaken(turn.cluster);
-  const isResizingOne = order.resize && turn.exists() && isThere(turn.cluster);
+  await noteIfResizingOne(turn, order);
   let isFirstRound = true;
   await despiteStaleRecord(turn, async () => {
     const preferred = turn.exists() && turn.cluster.everUp ? turn.fleet.allocation.offer : undefined;
     const placement = order.managed?.placement ?? { preferred };
-    let wasUp = false;
     await inRounds(turn, order.retryUntilUp, async () => {
       if (order.resize) await resumeGrowth(turn, task);
       await finishEarlierResize(turn);
       if (turn.exists() && turn.cluster.status !== "UP") await learnTrueStatus(turn);
       if (turn.exists() && turn.cluster.status === "TERMINATING") await settleOrThrow(turn);
-      if (!turn.exists() && isResizingOne) throw wentBeforeResize(turn.name);
+      if (!turn.exists() && turn.request.found?.wasThere) throw wentBeforeResize(turn.name);
       await admitOnCluster(turn, order);
       if (isFirstRound) await prepare(turn, order);
       isFirstRound = false;
-      wasUp = turn.cluster.status === "UP";
-      if (order.resize) await noteIfStopped(turn);
+      if (order.resize || order.fast) await noteIfDown(turn);
       // Whoever only changes the number of nodes does not mean to lose their hooks.
       const hooks = order.resize && task.hooks.length === 0 ? null : task.hooks;
       await bringUp(turn, { config, autostop: task.autostop, hooks, placement });
       if (order.resize) await resize(turn, task);
     });
-    await runTask(turn, order, wasUp);
+    await runTask(turn, order);
   });
 }
-
-const isThere = ({ everUp, status }: ClusterRecord) => everUp && status !== "TERMINATING";
 
 /** A new one would be of another kind, at a price that nobody has agreed to. */
 function wentBeforeResize(name: string): AloftError {
@@ -135,7 +132,7 @@ async function requireMountedBuckets(turn: Turn, { config }: OrderOf<"start">): 
 }
 
 export async function exec(turn: Turn, order: OrderOf<"exec">): Promise<void> {
-  if (turn.request.submittedTo) return runTask(turn, order, true);
+  if (turn.request.submittedTo) return runTask(turn, order);
   assertOpenTo(turn.world.providers, turn.cluster, order.remote);
   await despiteStaleRecord(turn, async () => {
     await requireUp(turn);
@@ -143,7 +140,7 @@ export async function exec(turn: Turn, order: OrderOf<"exec">): Promise<void> {
     const { cluster } = turn;
     await turn.warn(...noEffectOfResources(cluster, order.task), ...noEffectInExec(cluster, order.task));
     await mendBuckets(turn);
-    await runTask(turn, order, true);
+    await runTask(turn, order);
   });
 }
 

@@ -57,11 +57,6 @@ export async function resumeGrowth(turn: Turn, task: Task): Promise<void> {
   await keepingAwake(turn, () => grow(turn, task, "again"));
 }
 
-export async function noteIfStopped(turn: Turn): Promise<void> {
-  const { status, owed } = turn.cluster;
-  if (status === "STOPPED" || owed?.action === "stop") await turn.save({ request: { foundStopped: true } });
-}
-
 /** For a cluster that is UP. If it was stopped until this launch, a failed growth stops it again. */
 export async function resize(turn: Turn, task: Task): Promise<void> {
   await assertCanResize(turn.world, turn.cluster, task);
@@ -73,7 +68,7 @@ export async function resize(turn: Turn, task: Task): Promise<void> {
   const { allocation } = turn.fleet;
   const place = placeLabel(turn.world.providers, allocation.offer);
   await turn.step(`Adding ${plural(wanted - size, "node")} to ${turn.name} on ${place}`, {
-    cluster: { owed: { action: turn.request.foundStopped ? "stop" : "trim", tries: 0, dueAt: 0 } },
+    cluster: { owed: { action: turn.request.found?.wasStopped ? "stop" : "trim", tries: 0, dueAt: 0 } },
     fleet: {
       allocation: { ...allocation, nodes: wanted },
       surplus: { from: size, state: "joining", billed: 0 },

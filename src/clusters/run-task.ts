@@ -23,7 +23,7 @@ export function keepsBuckets({ resize, buckets }: Extract<Order, { kind: "launch
   return !!resize && !buckets?.length;
 }
 
-export async function runTask(turn: Turn, order: TaskOrder, wasUp: boolean): Promise<void> {
+export async function runTask(turn: Turn, order: TaskOrder): Promise<void> {
   const { task } = order;
   const sent = turn.request.submittedTo;
   if (sent && (!turn.exists() || turn.cluster.id !== sent.clusterId)) throw mayHaveRun(turn.name);
@@ -38,7 +38,7 @@ export async function runTask(turn: Turn, order: TaskOrder, wasUp: boolean): Pro
   const plan = sent ?? {
     clusterId: turn.cluster.id,
     ...(await ship(turn, order)),
-    withSetup: order.kind === "launch" && task.setup !== null && !(await skipsSetup(turn, order, wasUp)),
+    withSetup: order.kind === "launch" && task.setup !== null && !(await skipsSetup(turn, order)),
   };
   const cluster = { lastCommand: turn.request.command };
   if (task.run === null && !plan.withSetup) return turn.save({ cluster });
@@ -120,14 +120,10 @@ async function ship(turn: Turn, order: TaskOrder): Promise<Pick<Shipment, "envs"
 }
 
 /** `--fast` skips a setup that the cluster has already been through, and passed. */
-async function skipsSetup(
-  turn: Turn,
-  order: Extract<Order, { kind: "launch" }>,
-  wasUp: boolean,
-): Promise<boolean> {
+async function skipsSetup(turn: Turn, order: Extract<Order, { kind: "launch" }>): Promise<boolean> {
   const { setup } = turn.cluster;
   if (order.noSetup) return true;
-  if (!order.fast || !wasUp || setup?.hash !== setupHash(order.task)) return false;
+  if (!order.fast || turn.request.found?.wasDown || setup?.hash !== setupHash(order.task)) return false;
   const { job } = await turn.call(0, "jobLog", { job: setup.jobId });
   return job.status === "RUNNING" || job.status === "SUCCEEDED" || job.status === "FAILED";
 }

@@ -228,8 +228,7 @@ export interface RequestRecord {
   order: Order | null;
   /** The places that have failed in this round of failover. */
   attempts: Attempt[];
-  /** Noted before a resize starts its cluster, since nothing else would tell that after a crash. */
-  foundStopped?: boolean;
+  found?: Found;
   /** Noted before the job is sent. From then on it may go to that cluster only, or it could run twice. */
   submittedTo: {
     clusterId: string;
@@ -242,6 +241,14 @@ export interface RequestRecord {
   failure: Failure | null;
   createdAt: number;
   finishedAt: number | null;
+}
+
+/** What a launch has seen of its cluster at some time. */
+export interface Found {
+  /** There was one to resize. */
+  wasThere?: true;
+  wasDown?: true;
+  wasStopped?: true;
 }
 
 export interface QueuedRequest extends RequestRecord {

@@ -5,7 +5,7 @@ import { SimAgent } from "./frame/agent.ts";
 import type { Simulation } from "./frame/simulation.ts";
 import { HOUR, MINUTE, SECOND } from "./frame/time.ts";
 import { idleFor } from "./frame/user.ts";
-import { play, scenario } from "./scenario.ts";
+import { playWithEachCrash, scenario } from "./scenario.ts";
 
 const live = (sim: Simulation) => sim.liveMachines("a").map(({ id, state }) => `${id} ${state}`);
 const to = (nodes: number) => ({ resize: true, nodes });
@@ -190,37 +190,41 @@ scenario("workers stay while they hold writes that are not uploaded", async ({ s
   expect((await user.launch("a", to(1))).status).toBe("SUCCEEDED");
 });
 
-test.for([4, 1])("a resize from 2 to %i is finished after a crash at any step", async (nodes) => {
-  let crashes = 0;
-  for (let step = 0; step === crashes; step++) {
-    await play(async ({ sim, user }) => {
-      await user.launch("a", { nodes: 2, run: null });
-      let steps = 0;
-      sim.crashesAt = () => steps++ === step;
-      sim.events.once("crash", () => crashes++);
-      expect((await user.launch("a", to(nodes))).status).toBe("SUCCEEDED");
-      sim.crashesAt = () => false;
-      expect(sim.liveMachines("a").map(({ index }) => index)).toEqual([...Array(nodes).keys()]);
-      expect(sim.machines()).toHaveLength(Math.max(2, nodes));
-    });
-  }
-  expect(crashes).toBeGreaterThan(10);
-});
+test.for([4, 1])("a resize from 2 to %i is finished after a crash at any step", (nodes) =>
+  playWithEachCrash(async ({ sim, user, crashing }) => {
+    await user.launch("a", { nodes: 2, run: null });
+    expect((await crashing(() => user.launch("a", to(nodes)))).status).toBe("SUCCEEDED");
+    expect(sim.liveMachines("a").map(({ index }) => index)).toEqual([...Array(nodes).keys()]);
+    expect(sim.machines()).toHaveLength(Math.max(2, nodes));
+  }),
+);
 
-test("a stopped cluster that cannot grow is stopped again after a crash at any step", async () => {
-  let crashes = 0;
-  for (let step = 0; step === crashes; step++) {
-    await play(async ({ sim, user }) => {
-      await user.launch("a", { nodes: 2, run: null });
-      await user.stop("a");
-      sim.faults.add("capacity", { call: "create", afterNodes: 3 });
-      let steps = 0;
-      sim.crashesAt = () => steps++ === step;
-      sim.events.once("crash", () => crashes++);
-      expect((await user.launch("a", to(4))).status).toBe("FAILED");
-      sim.crashesAt = () => false;
-      expect(live(sim), `A crash at step ${step}`).toEqual(["alpha-1 stopped", "alpha-2 stopped"]);
-    });
-  }
-  expect(crashes).toBeGreaterThan(10);
+test("a stopped cluster that cannot grow is stopped again after a crash at any step", () =>
+  playWithEachCrash(async ({ sim, user, crashing }) => {
+    await user.launch("a", { nodes: 2, run: null });
+    await user.stop("a");
+    sim.faults.add("capacity", { call: "create", afterNodes: 3 });
+    expect((await crashing(() => user.launch("a", to(4)))).status).toBe("FAILED");
+    expect(live(sim)).toEqual(["alpha-1 stopped", "alpha-2 stopped"]);
+  }));
+
+test("a cluster that turns out to be gone is not launched anew after a crash at any step", () =>
+  playWithEachCrash(async ({ sim, user, crashing }) => {
+    await user.launch("a", { run: null });
+    await sim.sleep(MINUTE);
+    sim.liveMachines("a")[0]?.become("gone", "outside");
+    expect((await crashing(() => user.launch("a", to(2)))).failure?.message).toContain("went away");
+    expect(sim.machines()).toHaveLength(1);
+  }));
+
+scenario("nor is one that goes while the resize waits its turn", async ({ sim, user }) => {
+  await user.launch("a", { run: null });
+  await sim.sleep(MINUTE);
+  sim.liveMachines("a")[0]?.become("gone", "outside");
+  sim.time.after(10 * SECOND, sim.faults.add("throttled", { call: "list" }));
+  const earlier = user.exec("a");
+  await sim.sleep(SECOND);
+  expect((await user.launch("a", to(2))).failure?.message).toContain("went away");
+  expect((await earlier).status).toBe("FAILED");
+  expect(sim.machines()).toHaveLength(1);
 });

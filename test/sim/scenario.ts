@@ -1,4 +1,4 @@
-import { test } from "vitest";
+import { expect, test } from "vitest";
 import type { Call } from "./frame/faults.ts";
 import { SimJobUser } from "./frame/job-user.ts";
 import { SimServiceUser } from "./frame/service-user.ts";
@@ -58,4 +58,26 @@ export async function play(
     console.log(sim.trace.slice(-60).join("\n"));
     throw error;
   }
+}
+
+/** Plays the story once for each write and call that the server makes during `crashing`, and kills it there. */
+export async function playWithEachCrash(
+  story: (stage: Stage & { crashing }) => Promise<void>,
+): Promise<void> {
+  let crashes = 0;
+  for (let step = 0; step === crashes; step++) {
+    await play((stage) => {
+      const { sim } = stage;
+      async function crashing(command) {
+        let steps = 0;
+        sim.crashesAt = () => steps++ === step;
+        sim.events.once("crash", () => crashes++);
+        const outcome = await command();
+        sim.crashesAt = () => false;
+        return outcome;
+      }
+      return story({ ...stage, crashing });
+    });
+  }
+  expect(crashes).toBeGreaterThan(10);
 }

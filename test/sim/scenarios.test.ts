@@ -5,7 +5,7 @@ import { clusterView } from "../../src/server/views/clusters.ts";
 import type { Simulation } from "./frame/simulation.ts";
 import { HOUR, MINUTE, SECOND } from "./frame/time.ts";
 import { idleFor, SimUser } from "./frame/user.ts";
-import { play, type Stage, scenario } from "./scenario.ts";
+import { play, playWithEachCrash, type Stage, scenario } from "./scenario.ts";
 
 const states = (sim: Simulation) => sim.machines().map((machine) => machine.state);
 
@@ -75,6 +75,19 @@ describe("S2: the server dies", () => {
     }
     expect(crashPoint).toBeGreaterThan(100);
   });
+
+  test("at each step of a `--fast` launch that starts its cluster: only the next one skips the setup", () =>
+    playWithEachCrash(async ({ sim, user, crashing }) => {
+      const launch = () => user.launch("a", { setup: "sleep 1", fast: true });
+      await launch();
+      await sim.sleep(MINUTE);
+      await user.stop("a");
+      await crashing(launch);
+      await sim.sleep(MINUTE);
+      await launch();
+      const setups = sim.liveMachines()[0]?.agent.jobs.map(({ scripts }) => scripts.setup);
+      expect(setups).toEqual(["sleep 1", "sleep 1", null]);
+    }));
 });
 
 scenario("S3: an empty listing counts only after the consistency window", async ({ sim, user }) => {

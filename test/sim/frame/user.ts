@@ -19,6 +19,7 @@ export interface Wish
   autostop?: Autostop | "off" | null;
   retryUntilUp?: boolean;
   resize?: boolean;
+  fast?: boolean;
   buckets?: BucketMount[];
   hooks?: Task["hooks"];
   config?: Config;
@@ -41,6 +42,7 @@ export function taskOf(wish: Wish): Task {
     buckets: __,
     resize: ___,
     config: ____,
+    fast: _____,
     ...place
   } = wish;
   const accelerator = gpu ? { name: gpu, count: 1, byMemory: null } : null;
@@ -63,7 +65,12 @@ export class SimUser {
   }
 
   launch(cluster: string, wish: Wish = {}): Promise<Outcome> {
-    const flags = { retryUntilUp: !!wish.retryUntilUp, noSetup: false, fast: false, resize: wish.resize };
+    const flags = {
+      retryUntilUp: !!wish.retryUntilUp,
+      noSetup: false,
+      fast: !!wish.fast,
+      resize: wish.resize,
+    };
     const order = {
       kind: "launch" as const,
       task: taskOf(wish),
