@@ -5,6 +5,7 @@ import {
   type CallRequest,
   HASTY_FLUSH_SECONDS,
   type IdleReport,
+  START_GRACE_MINUTES,
   type UnsentWrites,
   unsentInWords,
 } from "../protocol/agent.ts";
@@ -18,8 +19,6 @@ import type { Usage } from "./usage.ts";
 
 /** Even at 0 minutes, the command that ended the last job gets to read how it went. */
 const MIN_IDLE_MS = 3000;
-/** A start is not over until the last worker has booted, and the head may be up long before that. */
-const START_GRACE_MS = 10 * 60_000;
 /** Workers' terminals send no event, and a suspended machine's timers run late. */
 const CHECK_INTERVAL_MS = 15_000;
 const WORKER_QUERY_TIMEOUT_MS = 5000;
@@ -52,9 +51,10 @@ export class Autostop {
     this.#usage = usage;
     this.#departure = departure;
     const { settings, epoch, manifest } = head.node;
-    const { retiring, idle } = settings.current;
-    if (retiring && retiring.starts !== manifest.starts) this.#awaitStart();
-    else if (idle?.epoch !== epoch) this.#resetTimer();
+    const { retiring, idle, expectsStart } = settings.current;
+    const isNewRun = idle?.epoch !== epoch;
+    if (retiring ? retiring.starts !== manifest.starts : expectsStart && isNewRun) this.#awaitStart();
+    else if (isNewRun) this.#resetTimer();
     head.node.clock.onJump((byMs) => {
       const { idle } = settings.current;
       if (idle) settings.updateIfPossible({ idle: { ...idle, since: idle.since + byMs } });
@@ -64,7 +64,7 @@ export class Autostop {
   setPolicy({ autostop, hooks }: CallRequest<"setPolicy">): void {
     this.assertNotRetiring();
     const { settings, epoch, clock } = this.#head.node;
-    settings.update({ autostop, hooks, idle: { since: clock.now(), epoch } });
+    settings.update({ autostop, hooks, idle: { since: clock.now(), epoch }, expectsStart: false });
     this.#wake.notify();
   }
 
@@ -162,6 +162,7 @@ export class Autostop {
   async #obey({ requestId, event, graceful }: CallRequest<"prepareShutdown">): Promise<string[]> {
     const problems: string[] = [];
     const startedAt = performance.now();
+    if (event === "stop") this.#head.node.settings.updateIfPossible({ expectsStart: true });
     if (graceful) {
       this.#queue.cancel({ requestId, ids: [], all: true });
       const timeoutMs = (graceful.timeoutSeconds ?? Infinity) * 1000;
@@ -246,12 +247,12 @@ export class Autostop {
     return linger && (job.failure?.class === "task" ? linger.afterFailure : linger.usually) * 1000;
   }
 
-  /** For a node that stopped itself and has been started. The start ends with `setPolicy`, which ends the grace. */
+  /** For a node that was stopped and has been started. The start ends with `setPolicy`, which ends the grace. */
   #awaitStart(): void {
     const { settings, epoch, clock } = this.#head.node;
     const idleMs = (settings.current.autostop?.idleMinutes ?? 0) * 60_000;
-    const since = clock.now() + Math.max(0, START_GRACE_MS - idleMs);
-    settings.updateIfPossible({ retiring: null, idle: { since, epoch } });
+    const since = clock.now() + Math.max(0, START_GRACE_MINUTES * 60_000 - idleMs);
+    settings.updateIfPossible({ retiring: null, idle: { since, epoch }, expectsStart: true });
   }
 
   #resetTimer(): void {

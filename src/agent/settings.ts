@@ -24,6 +24,8 @@ const settingsSchema = z.object({
   hooks: z.array(hookSchema).default([]),
   /** When the idle time began, and in which run of the node. */
   idle: z.object({ since: z.number(), epoch: z.string() }).nullable().default(null),
+  /** From a stop until a start is over. Nothing else tells the next boot from a reboot. */
+  expectsStart: z.boolean().default(false),
   /** An autostop under way, which a restarted agent carries through. */
   retiring: z
     .object({ event: z.enum(["stop", "down"]), hooksBegun: z.boolean(), starts: z.int() })

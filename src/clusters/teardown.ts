@@ -3,6 +3,7 @@
 import { ignore } from "../base/async.ts";
 import { waitLeft } from "../base/clock.ts";
 import { plural } from "../base/words.ts";
+import { START_GRACE_MINUTES } from "../protocol/agent.ts";
 import { AloftError, type Failure, failure, summarize, toFailure } from "../protocol/failure.ts";
 import type { ClusterRecord, Order, Shutdown } from "../state/records.ts";
 import { guardHostedServer } from "./hosted-server.ts";
@@ -88,10 +89,8 @@ export async function down(turn: Turn, order: Extract<Order, { kind: "down" }>):
 async function letHeadPrepare(turn: Turn, event: "stop" | "down", { graceful }: Shutdown): Promise<boolean> {
   const { hooks, status, fleet } = turn.cluster;
   const hasHooks = hooks.some((hook) => hook.events.includes(event));
-  // The head must know that what follows is no preemption.
-  const mustBeTold = event === "down" && hooks.some((hook) => hook.events.includes("preemption"));
   if (
-    !(hasHooks || graceful || mustBeTold) ||
+    !(hasHooks || graceful || mustBeTold(turn.cluster, event)) ||
     isOnItsWayDown(turn.cluster) ||
     !fleet?.machines.length ||
     status === "STOPPED"
@@ -116,6 +115,12 @@ async function letHeadPrepare(turn: Turn, event: "stop" | "down", { graceful }: 
     );
     return false;
   }
+}
+
+/** The head must not take a removal for a preemption, nor a slow start after this stop for idleness. */
+function mustBeTold({ hooks, autostop }: ClusterRecord, event: "stop" | "down"): boolean {
+  if (event === "down") return hooks.some((hook) => hook.events.includes("preemption"));
+  return autostop !== null && autostop.idleMinutes < START_GRACE_MINUTES;
 }
 
 export function isOnItsWayDown({ owed }: ClusterRecord): boolean {

@@ -436,3 +436,5 @@ export function nodeLabel(index: number): string {
 
 /** How long a teardown that goes ahead either way waits for uploads. */
 export const HASTY_FLUSH_SECONDS = 60;
+/** How long autostop lets a start take. It is not over until the last worker has booted, long after the head may have. */
+export const START_GRACE_MINUTES = 10;

@@ -317,3 +317,15 @@ scenario("S25: a broken path is one short message that names the hop", async ({ 
   expect(failure?.next).toBe("Check that it is up, and try again.");
   expect((await statusOf(sim, "a")).failure_reason).toBe(summarize(failure));
 });
+
+scenario("a short autodown does not fire while a start waits for a worker", async ({ sim, user }) => {
+  await user.launch("a", { nodes: 2, run: null, autostop: idleFor(1, "down") });
+  await user.stop("a");
+  const worker = sim.machines()[1];
+  const boot = worker.boot.bind(worker);
+  worker.boot = () => boot(5 * MINUTE);
+  expect((await user.start("a")).status).toBe("SUCCEEDED");
+  expect(states(sim)).toEqual(["running", "running"]);
+  await sim.sleep(2 * MINUTE);
+  expect(sim.liveMachines()).toEqual([]);
+});

@@ -1,13 +1,14 @@
 // The agent of a simulated machine.
 import { Notifier } from "../../../src/base/async.ts";
 import type { Clock } from "../../../src/base/clock.ts";
-import type {
-  CallName,
-  CallReply,
-  CallRequest,
-  IdleReport,
-  LastWords,
-  MountedBucket,
+import {
+  type CallName,
+  type CallReply,
+  type CallRequest,
+  type IdleReport,
+  type LastWords,
+  type MountedBucket,
+  START_GRACE_MINUTES,
 } from "../../../src/protocol/agent.ts";
 import { type Failure, failure } from "../../../src/protocol/failure.ts";
 import { isJobFinished, type JobStatus } from "../../../src/protocol/statuses.ts";
@@ -27,6 +28,7 @@ export class SimAgent {
   autostop: Autostop | null = null;
   mounted: MountedBucket[] = [];
   #topology: CallRequest<"lead"> | undefined;
+  #expectsStart = false;
   /** These are with the provider, and outlast the machine. */
   lastWords: LastWords | null = null;
 
@@ -54,7 +56,8 @@ export class SimAgent {
   powerOn(): void {
     this.#listensFrom = this.#sim.time.now + this.#sim.delayMs(0, 6 * SECOND);
     this.#retiring = null;
-    this.#restartIdleTimer();
+    const graceMinutes = this.#expectsStart ? START_GRACE_MINUTES - (this.autostop?.idleMinutes ?? 0) : 0;
+    this.#restartIdleTimer(Math.max(0, graceMinutes) * MINUTE);
   }
 
   powerOff(): void {
@@ -147,6 +150,7 @@ export class SimAgent {
     setPolicy: ({ autostop }) => {
       this.#assertNotRetiring();
       this.autostop = autostop;
+      this.#expectsStart = false;
       this.#restartIdleTimer();
       return {};
     },
@@ -169,7 +173,8 @@ export class SimAgent {
       const unknown = ids.filter((id) => !this.jobs[id - 1]);
       return { cancelled: chosen.map((job) => job.id), already_finished: finished, not_found: unknown };
     },
-    prepareShutdown: ({ graceful }) => {
+    prepareShutdown: ({ event, graceful }) => {
+      if (event === "stop") this.#expectsStart = true;
       if (graceful) for (const job of this.unfinishedJobs()) this.#finish(job, "CANCELLED");
       return { problems: [] };
     },
@@ -315,18 +320,19 @@ export class SimAgent {
     return { retiring: this.#retiring, busyWith, firesInSeconds, autostop };
   }
 
-  #restartIdleTimer(): void {
+  #restartIdleTimer(delayMs = 0): void {
     this.#cancelIdleTimer();
-    this.#idleSince = this.#sim.time.now;
+    this.#idleSince = this.#sim.time.now + delayMs;
     const { autostop } = this;
     if (!autostop || this.#isBusy() || this.#retiring) return;
-    this.#cancelIdleTimer = this.#later(this.#idleMs(autostop), () => this.#retire(autostop.down));
+    this.#cancelIdleTimer = this.#later(delayMs + this.#idleMs(autostop), () => this.#retire(autostop.down));
   }
 
   /** The hooks take a while. Then the workers go, and last the head. */
   #retire(down: boolean): void {
     const { random } = this.#sim;
     this.#retiring = down ? "down" : "stop";
+    this.#expectsStart = true;
     this.#sim.log("agent", `${this.#machine.id} is idle: ${this.#retiring}`);
     this.#later(random.between(0, 15 * SECOND), () => {
       if (down) this.#leaveLastWords(this.#sim.time.now);

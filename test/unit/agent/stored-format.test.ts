@@ -7,7 +7,7 @@ import { Autostop } from "../../../src/agent/autostop.ts";
 import { readRecords } from "../../../src/agent/buckets/mount-record.ts";
 import { readRecord, recordPath } from "../../../src/agent/container/record.ts";
 import { inspectNode, removeNode } from "../../../src/agent/host/nodes.ts";
-import { NODE_FORMAT, nodeLayout, readManifest } from "../../../src/agent/node-folder.ts";
+import { NODE_FORMAT, nodeLayout, readManifest, writeManifest } from "../../../src/agent/node-folder.ts";
 import { JobQueue } from "../../../src/agent/queue/job-queue.ts";
 import { JobStore } from "../../../src/agent/queue/job-store.ts";
 import { SettingsFile } from "../../../src/agent/settings.ts";
@@ -147,4 +147,21 @@ test("a node that stopped itself does not do so again before its start is over",
 
   autostop.setPolicy(policy);
   expect(autostop.report().firesInSeconds).toBeLessThanOrEqual(3);
+});
+
+test("a node that was told of a stop gives each start time, until one is over; a reboot gets none", async () => {
+  const policy = { autostop: { ...SETTINGS.autostop, idleMinutes: 1 }, hooks: [] };
+  const { home, jobs } = storedNode({ "settings.json": { ...SETTINGS, ...policy, retiring: null } });
+  function boot(starts) {
+    writeManifest(home, { ...readManifest(home), starts });
+    const head = { node: new ThisNode(home), store: new JobStore(jobs), buckets: {} };
+    return new Autostop(head, new JobQueue(head), new Usage(), { isUnderNotice: () => false });
+  }
+  await boot(1).prepareShutdown({ requestId: "r", event: "stop", graceful: null });
+  expect(boot(1).report().firesInSeconds).toBeLessThanOrEqual(60);
+  expect(boot(2).report().firesInSeconds).toBeGreaterThan(500);
+  expect(boot(3).report().firesInSeconds).toBeGreaterThan(500);
+
+  boot(3).setPolicy(policy);
+  expect(boot(4).report().firesInSeconds).toBeLessThanOrEqual(60);
 });
