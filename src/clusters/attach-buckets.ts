@@ -1,10 +1,10 @@
 // Buckets on a cluster's nodes. Each node keeps its mounts by itself, through stops, reboots and upgrades, so
 // the server has only to attach them at a launch, renew their logins, and ask before it removes a disk.
 import { allToEnd } from "../base/async.ts";
-import type { Attachment, CallReply, MountedBucket, UnsentWrites } from "../protocol/agent.ts";
+import type { Attachment, CallReply, MountedBucket } from "../protocol/agent.ts";
 import { AloftError, type Failure, toFailure } from "../protocol/failure.ts";
 import type { BucketAccess } from "../protocol/storage.ts";
-import type { ClusterRecord } from "../state/records.ts";
+import type { ClusterRecord, UnsentOnNode } from "../state/records.ts";
 import type { StorageMount } from "../task/types.ts";
 import type { Reach, World } from "./world.ts";
 
@@ -109,7 +109,7 @@ export async function renewBuckets(
 }
 
 export interface Unflushed {
-  unsent: (UnsentWrites & { node: number })[];
+  unsent: UnsentOnNode[];
   /** Nodes that could not be asked, and may hold anything. */
   unknown: { node: number; failure: Failure }[];
 }

@@ -1,7 +1,7 @@
 // Before a cluster is stopped or removed, the writes in its mounts' caches are seen off.
 import { HASTY_FLUSH_SECONDS, nodeLabel, type UnsentWrites, unsentInWords } from "../protocol/agent.ts";
 import { AloftError, failure, summarize } from "../protocol/failure.ts";
-import type { ClusterRecord, Order } from "../state/records.ts";
+import type { ClusterRecord, Order, UnsentOnNode } from "../state/records.ts";
 import { flushBuckets } from "./attach-buckets.ts";
 import { takesWrites } from "./task-buckets.ts";
 import type { Turn } from "./turn.ts";
@@ -28,11 +28,13 @@ export async function flushBeforeDown(turn: Turn, order: DownOrder, hasWaited: b
   if (turn.cluster.owed?.action === "remove") return;
   const limit = hasWaited ? 0 : patienceOf(order);
   const unsent = (await flush(turn, limit)) ?? turn.cluster.buckets?.unsent ?? [];
-  const stuck = unsent.filter(({ files }) => files > 0);
+  const { name, status, fleet } = turn.cluster;
+  const stateOf = (node: number) => fleet?.machines.find(({ index }) => index === node)?.state;
+  // What was on a node that is gone cannot be saved by keeping the others.
+  const stuck = unsent.filter(({ files, node }) => files > 0 && stateOf(node) !== undefined);
   if (stuck.length > 0 && !mayLoseWrites(order)) {
-    const { name, status } = turn.cluster;
-    const mend =
-      status === "STOPPED" ? `\`aloft start ${name}\` uploads them.` : "The cluster goes on trying.";
+    const isTrying = status !== "STOPPED" && stuck.every(({ node }) => stateOf(node) === "running");
+    const mend = isTrying ? "The cluster goes on trying." : `\`aloft start ${name}\` uploads them.`;
     throw failure(
       "conflict",
       `Cluster ${name} was not removed, since it holds writes that are not uploaded.`,
@@ -77,8 +79,11 @@ export function mayLoseWrites({ discardWrites, purge, isByJob }: DownOrder): boo
   return !!(discardWrites || purge || isByJob);
 }
 
-/** Undefined if there is nobody to ask. A node that does not answer must not stand in the way of the off switch. */
-async function flush(turn: Turn, limitSeconds: number | null): Promise<UnsentWrites[] | undefined> {
+/**
+ * Undefined if there is nobody to ask. A node that does not answer must not stand in the way of the off switch, so
+ * it is taken to hold what it did at the last stop.
+ */
+async function flush(turn: Turn, limitSeconds: number | null): Promise<UnsentOnNode[] | undefined> {
   const { cluster } = turn;
   const { fleet, status, managedJob, problem } = cluster;
   const machines = fleet?.machines.filter(({ state }) => state === "running") ?? [];
@@ -93,7 +98,10 @@ async function flush(turn: Turn, limitSeconds: number | null): Promise<UnsentWri
       `Whether ${nodeLabel(node)} has uploaded all its writes is not known: ${summarize(failure)}`,
     );
   }
-  return unknown.length === machines.length ? undefined : unsent;
+  const answered = new Set(machines.map(({ index }) => index));
+  for (const { node } of unknown) answered.delete(node);
+  const recorded = cluster.buckets?.unsent?.filter(({ node }) => !answered.has(node)) ?? [];
+  return [...unsent, ...recorded];
 }
 
 function withReason(writes: UnsentWrites): string {

@@ -117,7 +117,11 @@ export interface ClusterBuckets {
   /** When the logins that the nodes were given at their last launch or start are due. Null if none ends. */
   renewAt: number | null;
   /** What was left in the caches when the cluster was stopped. */
-  unsent?: UnsentWrites[];
+  unsent?: UnsentOnNode[];
+}
+
+export interface UnsentOnNode extends UnsentWrites {
+  node: number;
 }
 
 export interface BucketRecord {
@@ -245,8 +249,8 @@ export interface RequestRecord {
 
 /** What a launch has seen of its cluster at some time. */
 export interface Found {
-  /** There was one to resize. */
-  wasThere?: true;
+  /** Whether there was one to resize, other than one that this launch has made. */
+  wasThere?: boolean;
   wasDown?: true;
   wasStopped?: true;
 }

@@ -1,6 +1,7 @@
 // Buckets' records, logins and removal, under crashes and outages.
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import type { BucketMount } from "../../src/state/records.ts";
+import { SimAgent } from "./frame/agent.ts";
 import type { Simulation } from "./frame/simulation.ts";
 import { HOUR, MINUTE, SECOND } from "./frame/time.ts";
 import { idleFor } from "./frame/user.ts";
@@ -141,4 +142,60 @@ scenario("a launch waits for the temporary bucket of the last one to go", async 
   expect(await sim.store.bucket(URL)).toMatchObject({ isCondemned: true });
   expect((await user.launch("b", { buckets })).status).toBe("SUCCEEDED");
   expect(sim.stores.buckets.has(URL)).toBe(true);
+});
+
+/** Two nodes, of which the worker holds a file that it cannot upload. */
+async function withStuckWorker({ sim, user }: Stage) {
+  await user.launch("a", { nodes: 2, buckets, run: null });
+  const [head, worker] = sim.liveMachines("a");
+  const unsent = [{ url: URL, destination: "/work", files: 1, bytes: 9, openFiles: 0, example: "model.pt" }];
+  const { answer } = SimAgent.prototype;
+  vi.spyOn(worker.agent, "answer").mockImplementation(function (name, request) {
+    return name === "flushBuckets" ? { unsent } : answer.call(this, name, request);
+  });
+  return { head, worker };
+}
+
+scenario(
+  "a stop that begins again remembers the writes of a node that has stopped already",
+  async (stage) => {
+    const { sim, user } = stage;
+    const { worker } = await withStuckWorker(stage);
+    sim.crashesAt = (point) => point === "before stop" && worker.state === "running";
+    sim.events.once("crash", () => worker.become("stopped", "server"));
+    expect((await user.stop("a")).status).toBe("SUCCEEDED");
+    expect((await user.down("a")).failure).toMatchObject({
+      code: "upload_failed",
+      detail: expect.stringContaining("model.pt"),
+    });
+  },
+);
+
+scenario("`down` goes by the record for a node that is stopped while another runs", async (stage) => {
+  const { sim, user } = stage;
+  const { head } = await withStuckWorker(stage);
+  await user.stop("a");
+  await sim.sleep(10 * MINUTE);
+  head.become("running", "outside");
+  await sim.sleep(MINUTE);
+  await user.refresh("a");
+  expect(sim.records.get("a")?.problem?.code).toBe("partly_up");
+  expect((await user.down("a")).failure).toMatchObject({
+    code: "upload_failed",
+    next: expect.stringContaining("`aloft start a` uploads them"),
+  });
+});
+
+scenario("the writes of a node that is gone do not keep the others from going", async (stage) => {
+  const { sim, user } = stage;
+  const { worker } = await withStuckWorker(stage);
+  await user.stop("a");
+  await sim.sleep(10 * MINUTE);
+  worker.become("gone", "outside");
+  await sim.sleep(MINUTE);
+  await user.refresh("a");
+  const warnings = [];
+  sim.events.on("commit", ({ cluster }) => warnings.push(cluster?.lastEvent));
+  expect((await user.down("a")).status).toBe("SUCCEEDED");
+  expect(warnings).toContainEqual(expect.stringMatching(/model\.pt.* lost/));
 });
