@@ -2,6 +2,7 @@ import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { installation } from "../support/installation.ts";
+import { until } from "../support/until.ts";
 
 const TASK = `
 workdir: .
@@ -65,4 +66,23 @@ run: echo changed >~/copy/a
 
   const { stdout } = await user.ok(resize(2, "echo $SKYPILOT_NODE_RANK: $(cat ~/copy/a) $(cat ~/live/a)"));
   for (const line of ["0: changed original", "1: original original"]) expect(stdout).toContain(line);
+});
+
+test("a yes does not count for a cluster that has changed or gone while the question was open", async () => {
+  const user = installation();
+  const resize = (nodes) => ["launch", "-c", "c", "--infra", "local", "--resize", "--num-nodes", `${nodes}`];
+  await user.ok(["launch", "-yc", "c", "--infra", "local"]);
+  const command = user.start(resize(2), { input: null });
+  const asks = (text) => until(() => new RegExp(`${text}.* Proceed\\? \\S+ $`).test(command.stderr));
+
+  await asks("This adds worker1");
+  await user.ok([...resize(3), "-y"]);
+  command.child.stdin.write("y\n");
+  await asks("This deletes worker2, and its disk");
+  await user.ok(["down", "-y", "c"]);
+  command.child.stdin.write("y\n");
+  await asks("Launching a new cluster c");
+  command.child.stdin.end("n\n");
+  expect(await command.ended).toMatchObject({ code: 1, stderr: expect.stringContaining("Aborted") });
+  expect(await user.cluster("c")).toBeUndefined();
 });

@@ -48,7 +48,9 @@ export function installation({
     const chunks = { stdout: [], stderr: [] };
     child.stdout.on("data", (chunk) => chunks.stdout.push(chunk));
     child.stderr.on("data", (chunk) => chunks.stderr.push(chunk));
-    child.stdin.on("error", () => {}).end(input);
+    child.stdin.on("error", () => {});
+    // With null, the test types for itself.
+    if (input !== null) child.stdin.end(input);
     const command = {
       child,
       get bytes() {

@@ -39,7 +39,8 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
   ui.interruption.changesNothing();
   const aloft = connect();
   const intent = { retry_until_up: flags.retryUntilUp && !flags.dryrun, resize: flags.resize };
-  const planning = previewUnder(aloft, flags.cluster, { task: body.task, config: body.config, ...intent });
+  const wish = { task: body.task, config: body.config, ...intent };
+  const planning = previewUnder(aloft, flags.cluster, wish);
   const { name, preview } = await ui.progress.during("Planning", planning);
   ui.warn(preview.warnings);
 
@@ -54,8 +55,7 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
     return EXIT.success;
   }
   ui.say(...planLines(preview), ...(flags.yes ? resizeLines(name, preview) : []));
-  const question = questionFor(name, preview);
-  if (question && !flags.yes) await confirm(ui, `${question}${creating(preview)} Proceed?`);
+  if (!flags.yes) await confirmPlan(ui, name, preview, () => aloft.previewLaunch(name, wish));
 
   const options = {
     retry_until_up: flags.retryUntilUp,
@@ -104,6 +104,23 @@ function resizeLines(name: string, { resize, num_nodes: nodes }: LaunchPreview):
   const disks = removed.length === 1 ? "its disk" : "their disks";
   const change = added.length > 0 ? `adds ${someOf(added)}` : `deletes ${someOf(removed)}, and ${disks}`;
   return [`Resizing cluster ${name} to ${size}. This ${change}.`];
+}
+
+/** A cluster can change or go while the question is open, and the same launch then does something else. */
+async function confirmPlan(
+  ui: Ui,
+  name: string,
+  preview: LaunchPreview,
+  planAgain: () => Promise<LaunchPreview>,
+): Promise<void> {
+  const question = questionFor(name, preview);
+  if (!question) return;
+  await confirm(ui, `${question}${creating(preview)} Proceed?`);
+  if (!preview.cluster) return;
+  const latest = await ui.progress.during("Planning", planAgain());
+  if (questionFor(name, latest) === question) return;
+  ui.say(`Cluster ${name} has ${latest.cluster ? "changed" : "gone"} meanwhile.`, ...planLines(latest));
+  await confirmPlan(ui, name, latest, planAgain);
 }
 
 function questionFor(name: string, preview: LaunchPreview): string {
