@@ -10,8 +10,8 @@ export function isResizingOne(order: Order, cluster: ClusterRecord | undefined):
 
 /** A request before this one may have made the cluster since this one was accepted. */
 export async function noteIfResizingOne(turn: Turn, order: Order): Promise<void> {
-  if (turn.request.found?.wasThere || !turn.exists() || !isResizingOne(order, turn.cluster)) return;
-  await note(turn, { wasThere: true });
+  if (turn.request.found?.wasThere !== undefined) return;
+  await note(turn, { wasThere: turn.exists() && isResizingOne(order, turn.cluster) });
 }
 
 export async function noteIfDown(turn: Turn): Promise<void> {

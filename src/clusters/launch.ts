@@ -35,7 +35,7 @@ export async function launch(turn: Turn, stored: OrderOf<"launch">): Promise<voi
   const order = { ...stored, task, config };
   if (turn.exists() && turn.cluster.managedJob !== order.managed?.job) throw nameIsTaken(turn.cluster);
   if (turn.exists() && turn.cluster.service !== order.managed?.service) throw nameIsTaken(turn.cluster);
-  await noteIfResizingOne(turn, order);
+  if (order.resize) await noteIfResizingOne(turn, order);
   let isFirstRound = true;
   await despiteStaleRecord(turn, async () => {
     const preferred = turn.exists() && turn.cluster.everUp ? turn.fleet.allocation.offer : undefined;

@@ -101,6 +101,11 @@ async function grow(turn: Turn, task: Task, time: "first" | "again"): Promise<vo
   }
 
   const { demand, buckets, setup } = turn.cluster;
+  if (setup && task.setup === null) {
+    await turn.warn(
+      `The new nodes have had no setup, since this task has none. \`aloft launch -c ${turn.name} TASK\` gives every node its files and setup.`,
+    );
+  }
   await turn.save({
     cluster: {
       owed: null,
@@ -111,11 +116,6 @@ async function grow(turn: Turn, task: Task, time: "first" | "again"): Promise<vo
     fleet: { surplus: undefined },
     note: { type: "done", message: `Cluster ${turn.name} now has ${nodes} nodes.` },
   });
-  if (setup && task.setup === null) {
-    await turn.warn(
-      `The new nodes have had no setup, since this task has none. \`aloft launch -c ${turn.name} TASK\` gives every node its files and setup.`,
-    );
-  }
 }
 
 /** On Azure each machine has an identity of its own, and the new ones' have been granted nothing. */

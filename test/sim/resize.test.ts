@@ -228,3 +228,39 @@ scenario("nor is one that goes while the resize waits its turn", async ({ sim, u
   expect((await earlier).status).toBe("FAILED");
   expect(sim.machines()).toHaveLength(1);
 });
+
+scenario("nor one that the request before it makes, and that goes later", async ({ sim, user }) => {
+  sim.events.on("commit", ({ request }) => {
+    if (request?.status !== "SUCCEEDED") return;
+    sim.time.after(5 * MINUTE, sim.faults.add("capacity", { call: "create", afterNodes: 1 }));
+    sim.time.after(2 * MINUTE, () => sim.liveMachines("a")[0]?.become("gone", "outside"));
+  });
+  const first = user.launch("a", { run: null });
+  await sim.sleep(SECOND);
+  expect(sim.records.get("a")?.everUp).toBe(false);
+  expect((await user.launch("a", { ...to(2), retryUntilUp: true })).failure?.message).toContain("went away");
+  expect((await first).status).toBe("SUCCEEDED");
+  expect(sim.machines()).toHaveLength(1);
+});
+
+scenario("`--resize` makes a cluster anew if it loses the one that it has made itself", async (stage) => {
+  const { sim, user } = stage;
+  sim.downtimeMs = () => 10 * MINUTE;
+  sim.crashesAt = () => sim.records.get("a")?.everUp === true;
+  sim.events.once("crash", () => {
+    sim.crashesAt = () => false;
+    for (const machine of sim.liveMachines("a")) machine.become("gone", "outside");
+  });
+  expect((await user.launch("a", to(2))).status).toBe("SUCCEEDED");
+  expect(live(sim)).toEqual(["alpha-3 running", "alpha-4 running"]);
+});
+
+test("that the new nodes have had no setup is said after a crash at any step", () =>
+  playWithEachCrash(async ({ sim, user, crashing }) => {
+    await user.launch("a", { setup: "sleep 1" });
+    await sim.sleep(MINUTE);
+    const said = [];
+    sim.events.on("commit", ({ cluster }) => said.push(cluster?.lastEvent));
+    await crashing(() => user.launch("a", to(2)));
+    expect(said).toContainEqual(expect.stringContaining("have had no setup"));
+  }));

@@ -90,6 +90,18 @@ describe("S2: the server dies", () => {
     }));
 });
 
+scenario("`--fast` runs the setup on a cluster that was partly stopped", async ({ sim, user }) => {
+  const launch = () => user.launch("a", { nodes: 2, setup: "sleep 1", fast: true });
+  await launch();
+  await sim.sleep(10 * MINUTE);
+  sim.liveMachines()[1]?.become("stopped", "outside");
+  await sim.sleep(MINUTE);
+  await user.refresh("a");
+  await launch();
+  const setups = sim.liveMachines()[0]?.agent.jobs.map(({ scripts }) => scripts.setup);
+  expect(setups).toEqual(["sleep 1", "sleep 1"]);
+});
+
 scenario("S3: an empty listing counts only after the consistency window", async ({ sim, user }) => {
   sim.faults.add("stale");
   await user.launch("a");
