@@ -68,7 +68,7 @@ run: echo changed >~/copy/a
   for (const line of ["0: changed original", "1: original original"]) expect(stdout).toContain(line);
 });
 
-test("a yes does not count for a cluster that has changed or gone while the question was open", async () => {
+test("a yes does not count for a cluster that has changed, gone or come while the question was open", async () => {
   const user = installation();
   const resize = (nodes) => ["launch", "-c", "c", "--infra", "local", "--resize", "--num-nodes", `${nodes}`];
   await user.ok(["launch", "-yc", "c", "--infra", "local"]);
@@ -82,7 +82,10 @@ test("a yes does not count for a cluster that has changed or gone while the ques
   await user.ok(["down", "-y", "c"]);
   command.child.stdin.write("y\n");
   await asks("Launching a new cluster c");
+  await user.ok([...resize(3), "-y"]);
+  command.child.stdin.write("y\n");
+  await asks("This deletes worker2, and its disk");
   command.child.stdin.end("n\n");
   expect(await command.ended).toMatchObject({ code: 1, stderr: expect.stringContaining("Aborted") });
-  expect(await user.cluster("c")).toBeUndefined();
+  expect(await user.cluster("c")).toMatchObject({ nodes: 3 });
 });

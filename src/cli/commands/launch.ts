@@ -55,7 +55,7 @@ export async function launch(ui: Ui, words: string[], flags: LaunchFlags): Promi
     return EXIT.success;
   }
   ui.say(...planLines(preview), ...(flags.yes ? resizeLines(name, preview) : []));
-  if (!flags.yes) await confirmPlan(ui, name, preview, () => aloft.previewLaunch(name, wish));
+  if (!flags.yes) await confirmPlan(ui, aloft, name, wish, preview);
 
   const options = {
     retry_until_up: flags.retryUntilUp,
@@ -106,21 +106,17 @@ function resizeLines(name: string, { resize, num_nodes: nodes }: LaunchPreview):
   return [`Resizing cluster ${name} to ${size}. This ${change}.`];
 }
 
-/** A cluster can change or go while the question is open, and the same launch then does something else. */
-async function confirmPlan(
-  ui: Ui,
-  name: string,
-  preview: LaunchPreview,
-  planAgain: () => Promise<LaunchPreview>,
-): Promise<void> {
-  const question = questionFor(name, preview);
+/** A cluster can come, change or go while the question is open, and the same launch then does something else. */
+async function confirmPlan(ui: Ui, aloft: Client, name: string, wish: PreviewBody, plan: LaunchPreview) {
+  const question = questionFor(name, plan);
   if (!question) return;
-  await confirm(ui, `${question}${creating(preview)} Proceed?`);
-  if (!preview.cluster) return;
-  const latest = await ui.progress.during("Planning", planAgain());
-  if (questionFor(name, latest) === question) return;
+  await confirm(ui, `${question}${creating(plan)} Proceed?`);
+  if (!plan.cluster && !wish.resize) return;
+  const latest = await ui.progress.during("Planning", aloft.previewLaunch(name, wish));
+  if (latest.cluster ? questionFor(name, latest) === question : !plan.cluster) return;
   ui.say(`Cluster ${name} has ${latest.cluster ? "changed" : "gone"} meanwhile.`, ...planLines(latest));
-  await confirmPlan(ui, name, latest, planAgain);
+  ui.warn(latest.warnings.filter((warning) => !plan.warnings.includes(warning)));
+  await confirmPlan(ui, aloft, name, wish, latest);
 }
 
 function questionFor(name: string, preview: LaunchPreview): string {
