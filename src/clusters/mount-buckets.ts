@@ -115,7 +115,13 @@ async function attach(
     mounted.some((mount) => mount.destination === destination && mount.url === bucketUrl(bucket));
   const all = [...mounts, ...earlier.filter(stays)];
   if (all.length > 0)
-    await save({ mounts: all, isAttached: true, copiedNodes: undefined, unsent: undefined });
+    await save({
+      mounts: all,
+      isAttached: true,
+      copiedNodes: undefined,
+      unsent: undefined,
+      silentNodes: undefined,
+    });
   else await turn.save({ cluster: { buckets: undefined } });
 
   const ofRemoved = earlier

@@ -14,11 +14,9 @@ function cachesWrites({ buckets }: ClusterRecord): boolean {
 
 /** A stop keeps the disks, and with them whatever is left. */
 export async function flushBeforeStop(turn: Turn, hasWaited: boolean): Promise<void> {
-  const unsent = await flush(turn, hasWaited ? 0 : HASTY_FLUSH_SECONDS);
-  const { buckets } = turn.cluster;
-  if (!unsent || !buckets) return;
-  await turn.save({ cluster: { buckets: { ...buckets, unsent } } });
-  for (const writes of unsent) {
+  const asked = await flush(turn, hasWaited ? 0 : HASTY_FLUSH_SECONDS);
+  if (asked.length === 0) return;
+  for (const writes of unsentOnDisks(turn.cluster)) {
     await turn.warn(`${withReason(writes)}. The disk keeps them, and they are uploaded at the next start.`);
   }
 }
@@ -26,15 +24,12 @@ export async function flushBeforeStop(turn: Turn, hasWaited: boolean): Promise<v
 /** Throws if files would be lost, unless the order allows that. */
 export async function flushBeforeDown(turn: Turn, order: DownOrder, hasWaited: boolean): Promise<void> {
   if (turn.cluster.owed?.action === "remove") return;
-  const limit = hasWaited ? 0 : patienceOf(order);
-  const unsent = (await flush(turn, limit)) ?? turn.cluster.buckets?.unsent ?? [];
-  const { name, status, fleet } = turn.cluster;
-  const stateOf = (node: number) => fleet?.machines.find(({ index }) => index === node)?.state;
-  // What was on a node that is gone cannot be saved by keeping the others.
-  const stuck = unsent.filter(({ files, node }) => files > 0 && stateOf(node) !== undefined);
+  const asked = await flush(turn, hasWaited ? 0 : patienceOf(order));
+  const { name, buckets } = turn.cluster;
+  const stuck = unsentOnDisks(turn.cluster).filter(({ files }) => files > 0);
   if (stuck.length > 0 && !mayLoseWrites(order)) {
-    const isTrying = status !== "STOPPED" && stuck.every(({ node }) => stateOf(node) === "running");
-    const mend = isTrying ? "The cluster goes on trying." : `\`aloft start ${name}\` uploads them.`;
+    const isTrying = stuck.every(({ node }) => asked.includes(node));
+    const mend = isTrying ? "The cluster goes on trying." : whatAStartDoes(turn);
     throw failure(
       "conflict",
       `Cluster ${name} was not removed, since it holds writes that are not uploaded.`,
@@ -45,7 +40,24 @@ export async function flushBeforeDown(turn: Turn, order: DownOrder, hasWaited: b
       },
     );
   }
-  for (const writes of unsent) await turn.warn(`${withReason(writes)}. They are lost with the cluster.`);
+  for (const writes of buckets?.unsent ?? []) {
+    await turn.warn(`${withReason(writes)}. They are lost with the cluster.`);
+  }
+  for (const node of buckets?.silentNodes ?? []) {
+    if (asked.includes(node)) continue;
+    await turn.warn(`${doubtAbout(node)}: it did not answer before it stopped.`);
+  }
+}
+
+/** What was on a node that is gone cannot be saved any more. */
+function unsentOnDisks({ buckets, fleet }: ClusterRecord): UnsentOnNode[] {
+  return buckets?.unsent?.filter(({ node }) => fleet?.machines.some(({ index }) => index === node)) ?? [];
+}
+
+function whatAStartDoes({ name, fleet }: Turn): string {
+  return fleet.machines.length < fleet.allocation.nodes
+    ? "They are on a stopped machine, which Aloft cannot start since other nodes are gone."
+    : `\`aloft start ${name}\` uploads them.`;
 }
 
 /** Throws if removing the nodes from index `from` on would lose files. */
@@ -80,28 +92,34 @@ export function mayLoseWrites({ discardWrites, purge, isByJob }: DownOrder): boo
 }
 
 /**
- * Undefined if there is nobody to ask. A node that does not answer must not stand in the way of the off switch, so
- * it is taken to hold what it did at the last stop.
+ * Asks the running nodes, puts their answers on record, and tells which it asked. A node that does not answer must
+ * not stand in the way of the off switch, so it is taken to hold what it last said.
  */
-async function flush(turn: Turn, limitSeconds: number | null): Promise<UnsentOnNode[] | undefined> {
+async function flush(turn: Turn, limitSeconds: number | null): Promise<number[]> {
   const { cluster } = turn;
-  const { fleet, status, managedJob, problem } = cluster;
+  const { fleet, buckets, status, managedJob, problem } = cluster;
   const machines = fleet?.machines.filter(({ state }) => state === "running") ?? [];
-  if (!fleet || !cachesWrites(cluster) || status === "STOPPED" || machines.length === 0) return undefined;
+  if (!fleet || !buckets || !cachesWrites(cluster) || status === "STOPPED" || machines.length === 0)
+    return [];
   // A recovery does not wait for machines that its job has given up on.
-  if ((managedJob !== undefined || cluster.service) && problem?.class === "unreachable") return undefined;
+  if ((managedJob !== undefined || cluster.service) && problem?.class === "unreachable") return [];
   await turn.step("Waiting for writes to reach their buckets");
   const running = { ...cluster, fleet: { ...fleet, machines } };
-  const { unsent, unknown } = await flushBuckets(turn.world, running, limitSeconds, turn);
-  for (const { node, failure } of unknown) {
-    await turn.warn(
-      `Whether ${nodeLabel(node)} has uploaded all its writes is not known: ${summarize(failure)}`,
-    );
-  }
-  const answered = new Set(machines.map(({ index }) => index));
-  for (const { node } of unknown) answered.delete(node);
-  const recorded = cluster.buckets?.unsent?.filter(({ node }) => !answered.has(node)) ?? [];
-  return [...unsent, ...recorded];
+  const result = await flushBuckets(turn.world, running, limitSeconds, turn);
+  for (const { node, failure } of result.unknown)
+    await turn.warn(`${doubtAbout(node)}: ${summarize(failure)}`);
+
+  const asked = machines.map(({ index }) => index);
+  const silent = result.unknown.map(({ node }) => node);
+  const gaveNoNews = (node: number) => !asked.includes(node) || silent.includes(node);
+  const unsent = [...result.unsent, ...(buckets.unsent ?? []).filter(({ node }) => gaveNoNews(node))];
+  const silentNodes = [...silent, ...(buckets.silentNodes ?? []).filter((node) => !asked.includes(node))];
+  await turn.save({ cluster: { buckets: { ...buckets, unsent, silentNodes } } });
+  return asked;
+}
+
+function doubtAbout(node: number): string {
+  return `Whether ${nodeLabel(node)} has uploaded all its writes is not known`;
 }
 
 function withReason(writes: UnsentWrites): string {

@@ -116,8 +116,10 @@ export interface ClusterBuckets {
   grants: Record<string, { at: number; isInUse: boolean }>;
   /** When the logins that the nodes were given at their last launch or start are due. Null if none ends. */
   renewAt: number | null;
-  /** What was left in the caches when the cluster was stopped. */
+  /** What each node's cache held when a `stop` or `down` last heard from it. */
   unsent?: UnsentOnNode[];
+  /** The nodes that did not answer when they were last asked that. */
+  silentNodes?: number[];
 }
 
 export interface UnsentOnNode extends UnsentWrites {

@@ -199,3 +199,44 @@ scenario("the writes of a node that is gone do not keep the others from going", 
   expect((await user.down("a")).status).toBe("SUCCEEDED");
   expect(warnings).toContainEqual(expect.stringMatching(/model\.pt.* lost/));
 });
+
+scenario("writes over which `down` was refused count after a stop that got no answer", async (stage) => {
+  const { sim, user } = stage;
+  await withStuckWorker(stage);
+  expect((await user.down("a")).failure?.next).toContain("goes on trying");
+  const heal = sim.faults.add("unreachable");
+  expect((await user.stop("a")).status).toBe("SUCCEEDED");
+  heal();
+  expect((await user.down("a")).failure?.next).toContain("`aloft start a` uploads them");
+});
+
+scenario("`down` warns of the nodes that did not answer the stop, until a start", async ({ sim, user }) => {
+  async function doubtsAtDown(name, between = async () => {}) {
+    await user.launch(name, { buckets, run: null });
+    const heal = sim.faults.add("unreachable");
+    await user.stop(name);
+    heal();
+    await between();
+    const said = new Set();
+    sim.events.on("commit", ({ cluster }) => said.add(cluster?.lastEvent));
+    expect((await user.down(name)).status).toBe("SUCCEEDED");
+    return [...said].filter((message) => message?.includes("did not answer before it stopped"));
+  }
+  expect(await doubtsAtDown("a")).toHaveLength(1);
+  const autostopped = async () => {
+    await user.start("b", { autostop: idleFor(1) });
+    await sim.until(() => sim.records.get("b")?.status === "STOPPED", MINUTE);
+  };
+  expect(await doubtsAtDown("b", autostopped)).toEqual([]);
+});
+
+scenario("no start is suggested for writes on a cluster that has lost a node", async (stage) => {
+  const { sim, user } = stage;
+  const { head } = await withStuckWorker(stage);
+  await user.stop("a");
+  await sim.sleep(10 * MINUTE);
+  head.become("gone", "outside");
+  await sim.sleep(MINUTE);
+  await user.refresh("a");
+  expect((await user.down("a")).failure?.next).toContain("cannot start since other nodes are gone");
+});
