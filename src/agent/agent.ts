@@ -172,6 +172,7 @@ export class Agent {
         return {};
       },
       setPolicy: (policy) => done(autostop.setPolicy(policy)),
+      expectStart: () => done(autostop.expectStart()),
       submit: (request) => {
         const known = queue.submitted(request.header.submissionId);
         if (!known) autostop.assertNotRetiring();

@@ -68,6 +68,10 @@ export class Autostop {
     this.#wake.notify();
   }
 
+  expectStart(): void {
+    this.#head.node.settings.updateIfPossible({ expectsStart: true });
+  }
+
   assertNotRetiring(): void {
     const { retiring } = this.#head.node.settings.current;
     if (!retiring) return;
@@ -162,7 +166,6 @@ export class Autostop {
   async #obey({ requestId, event, graceful }: CallRequest<"prepareShutdown">): Promise<string[]> {
     const problems: string[] = [];
     const startedAt = performance.now();
-    if (event === "stop") this.#head.node.settings.updateIfPossible({ expectsStart: true });
     if (graceful) {
       this.#queue.cancel({ requestId, ids: [], all: true });
       const timeoutMs = (graceful.timeoutSeconds ?? Infinity) * 1000;
@@ -257,6 +260,9 @@ export class Autostop {
 
   #resetTimer(): void {
     const { settings, epoch, clock } = this.#head.node;
-    settings.updateIfPossible({ idle: { since: clock.now(), epoch } });
+    const { idle, expectsStart } = settings.current;
+    // The end of a job that the stop cut short must not cost a start its grace.
+    const earliest = expectsStart && idle?.epoch === epoch ? idle.since : 0;
+    settings.updateIfPossible({ idle: { since: Math.max(clock.now(), earliest), epoch } });
   }
 }

@@ -3,10 +3,10 @@
 import { ignore } from "../base/async.ts";
 import { waitLeft } from "../base/clock.ts";
 import { plural } from "../base/words.ts";
-import { START_GRACE_MINUTES } from "../protocol/agent.ts";
 import { AloftError, type Failure, failure, summarize, toFailure } from "../protocol/failure.ts";
 import type { ClusterRecord, Order, Shutdown } from "../state/records.ts";
 import { guardHostedServer } from "./hosted-server.ts";
+import { announceStop } from "./keep-awake.ts";
 import { deleteMachines, shrinkMachines, stopMachines } from "./machines.ts";
 import { backoffMs } from "./retry.ts";
 import { failureNote, type Turn } from "./turn.ts";
@@ -89,8 +89,10 @@ export async function down(turn: Turn, order: Extract<Order, { kind: "down" }>):
 async function letHeadPrepare(turn: Turn, event: "stop" | "down", { graceful }: Shutdown): Promise<boolean> {
   const { hooks, status, fleet } = turn.cluster;
   const hasHooks = hooks.some((hook) => hook.events.includes(event));
+  // The head must know that what follows is no preemption.
+  const mustBeTold = event === "down" && hooks.some((hook) => hook.events.includes("preemption"));
   if (
-    !(hasHooks || graceful || mustBeTold(turn.cluster, event)) ||
+    !(hasHooks || graceful || mustBeTold) ||
     isOnItsWayDown(turn.cluster) ||
     !fleet?.machines.length ||
     status === "STOPPED"
@@ -115,12 +117,6 @@ async function letHeadPrepare(turn: Turn, event: "stop" | "down", { graceful }: 
     );
     return false;
   }
-}
-
-/** The head must not take a removal for a preemption, nor a slow start after this stop for idleness. */
-function mustBeTold({ hooks, autostop }: ClusterRecord, event: "stop" | "down"): boolean {
-  if (event === "down") return hooks.some((hook) => hook.events.includes("preemption"));
-  return autostop !== null && autostop.idleMinutes < START_GRACE_MINUTES;
 }
 
 export function isOnItsWayDown({ owed }: ClusterRecord): boolean {
@@ -158,6 +154,7 @@ async function stopNow(turn: Turn, announce: boolean): Promise<void> {
     await dismissSurplus(turn);
     const status = turn.cluster.status === "STOPPED" ? "STOPPED" : "INIT";
     if (announce) await turn.step(`Stopping ${turn.name}`, { cluster: { status } });
+    await announceStop(turn);
     await stopMachines(turn);
   }
   const owed = turn.cluster.fleet?.surplus ? { action: "trim" as const, tries: 0, dueAt: 0 } : null;

@@ -381,6 +381,8 @@ export const AGENT_CALLS = {
     }),
     reply: z.object({ problems: z.array(z.string()) }),
   },
+  /** The cluster is about to be stopped, so its next boot is part of a start. */
+  expectStart: { request: nothing, reply: nothing },
   hookLog: {
     request: z.object({ event: hookEvent.optional() }),
     reply: z.object({ event: z.string(), text: z.string() }),

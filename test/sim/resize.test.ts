@@ -264,3 +264,16 @@ test("that the new nodes have had no setup is said after a crash at any step", (
     await crashing(() => user.launch("a", to(2)));
     expect(said).toContainEqual(expect.stringContaining("have had no setup"));
   }));
+
+scenario("the stop after a failed growth leaves the next start its time", async ({ sim, user }) => {
+  await user.launch("a", { nodes: 2, run: null, autostop: idleFor(1, "down") });
+  await user.stop("a");
+  const heal = sim.faults.add("capacity", { call: "create", afterNodes: 2 });
+  expect((await user.launch("a", to(4))).failure?.message).toContain("could not grow");
+  heal();
+  const worker = sim.machines()[1];
+  const boot = worker.boot.bind(worker);
+  worker.boot = () => boot(5 * MINUTE);
+  expect((await user.start("a")).status).toBe("SUCCEEDED");
+  expect(live(sim)).toEqual(TWO);
+});

@@ -44,7 +44,7 @@ export const SAFEGUARDS = {
     file: "src/clusters/machines.ts",
     remove: "if (current === account) return;",
     insert: "return;",
-    breaks: LEAK,
+    breaks: `${LEAK}|no disk of an ever-up cluster is deleted unasked`,
   },
   "undo-failed-start": {
     file: "src/clusters/bring-up.ts",

@@ -341,3 +341,13 @@ scenario("a short autodown does not fire while a start waits for a worker", asyn
   await sim.sleep(2 * MINUTE);
   expect(sim.liveMachines()).toEqual([]);
 });
+
+scenario("a head that does not answer holds up a stop for seconds only", async ({ sim, user }) => {
+  await user.launch("a", { run: "sleep 7000", autostop: idleFor(1) });
+  sim.dialTimeoutMs = 10 * MINUTE;
+  const heal = sim.faults.add("unreachable");
+  const began = sim.time.now;
+  expect((await user.stop("a")).status).toBe("SUCCEEDED");
+  expect(sim.time.now - began).toBeLessThan(MINUTE);
+  heal();
+});

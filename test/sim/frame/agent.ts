@@ -173,8 +173,11 @@ export class SimAgent {
       const unknown = ids.filter((id) => !this.jobs[id - 1]);
       return { cancelled: chosen.map((job) => job.id), already_finished: finished, not_found: unknown };
     },
-    prepareShutdown: ({ event, graceful }) => {
-      if (event === "stop") this.#expectsStart = true;
+    expectStart: () => {
+      this.#expectsStart = true;
+      return {};
+    },
+    prepareShutdown: ({ graceful }) => {
       if (graceful) for (const job of this.unfinishedJobs()) this.#finish(job, "CANCELLED");
       return { problems: [] };
     },

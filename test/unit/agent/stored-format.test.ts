@@ -2,7 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { Autostop } from "../../../src/agent/autostop.ts";
 import { readRecords } from "../../../src/agent/buckets/mount-record.ts";
 import { readRecord, recordPath } from "../../../src/agent/container/record.ts";
@@ -17,6 +17,7 @@ import { ThisNode } from "../../../src/agent/this-node.ts";
 import { Usage } from "../../../src/agent/usage.ts";
 import { cases } from "../../support/properties.ts";
 import { scratch } from "../../support/scratch.ts";
+import { until } from "../../support/until.ts";
 
 const MANIFEST = {
   ...{
@@ -149,19 +150,35 @@ test("a node that stopped itself does not do so again before its start is over",
   expect(autostop.report().firesInSeconds).toBeLessThanOrEqual(3);
 });
 
-test("a node that was told of a stop gives each start time, until one is over; a reboot gets none", async () => {
+test("a node that was told of a stop gives each start time, until one is over; a reboot gets none", () => {
   const policy = { autostop: { ...SETTINGS.autostop, idleMinutes: 1 }, hooks: [] };
   const { home, jobs } = storedNode({ "settings.json": { ...SETTINGS, ...policy, retiring: null } });
   function boot(starts) {
     writeManifest(home, { ...readManifest(home), starts });
-    const head = { node: new ThisNode(home), store: new JobStore(jobs), buckets: {} };
-    return new Autostop(head, new JobQueue(head), new Usage(), { isUnderNotice: () => false });
+    const head = { node: new ThisNode(home), store: new JobStore(jobs) };
+    return new Autostop(head, new JobQueue(head), new Usage(), {});
   }
-  await boot(1).prepareShutdown({ requestId: "r", event: "stop", graceful: null });
+  boot(1).expectStart();
   expect(boot(1).report().firesInSeconds).toBeLessThanOrEqual(60);
   expect(boot(2).report().firesInSeconds).toBeGreaterThan(500);
   expect(boot(3).report().firesInSeconds).toBeGreaterThan(500);
 
   boot(3).setPolicy(policy);
   expect(boot(4).report().firesInSeconds).toBeLessThanOrEqual(60);
+});
+
+test("a start keeps its time when the node turns busy and idle again", async () => {
+  const policy = { autostop: { ...SETTINGS.autostop, idleMinutes: 1 }, hooks: [] };
+  const { home, jobs } = storedNode({ "settings.json": { ...SETTINGS, ...policy } });
+  const head = { node: new ThisNode(home), store: new JobStore(jobs), workers: { all: () => [] } };
+  const usage = new Usage();
+  const autostop = new Autostop(head, new JobQueue(head), usage, {});
+  const resets = vi.spyOn(head.node.settings, "updateIfPossible");
+  usage.add("transfers", 1);
+  void autostop.keepWatching();
+  await until(() => resets.mock.calls.length === 1);
+  usage.add("transfers", -1);
+  await until(() => resets.mock.calls.length === 2);
+  expect(autostop.report().firesInSeconds).toBeGreaterThan(500);
+  autostop.setPolicy({ autostop: null, hooks: [] });
 });
