@@ -1,4 +1,4 @@
-import { rmSync } from "node:fs";
+import { closeSync, constants, openSync, rmSync } from "node:fs";
 import { connect, type Server, type Socket } from "node:net";
 import { basename, dirname } from "node:path";
 import { ifExists } from "./errors.ts";
@@ -6,9 +6,23 @@ import { ifExists } from "./errors.ts";
 /** macOS allows 104 bytes in a socket's address, and Linux 108. */
 const MAX_ADDRESS_BYTES = 100;
 
-/** Binding and connecting happen at once, so a long path can be used by name from its own folder. */
+/** Binding and connecting happen at once, so a long path's short address need only last for the call. */
 function withShortAddress<T>(path: string, use: (address: string) => T): T {
   if (Buffer.byteLength(path) <= MAX_ADDRESS_BYTES) return use(path);
+  return process.platform === "linux" ? throughDescriptor(path, use) : fromItsFolder(path, use);
+}
+
+/** Leaves the working folder alone: after `sudo -u` there may be no way back to it, and threads cannot change it. */
+function throughDescriptor<T>(path: string, use: (address: string) => T): T {
+  const folder = openSync(dirname(path), constants.O_RDONLY | constants.O_DIRECTORY);
+  try {
+    return use(`/proc/self/fd/${folder}/${basename(path)}`);
+  } finally {
+    closeSync(folder);
+  }
+}
+
+function fromItsFolder<T>(path: string, use: (address: string) => T): T {
   const previous = ifExists(() => process.cwd()) ?? "/";
   process.chdir(dirname(path));
   try {

@@ -152,7 +152,11 @@ test("a user who is not root, with an awkward home and a read-only installation,
   const { stdout } = await user.ok(["launch", "-y", "-c", "a", "t.yaml"]);
   expect(jobLines(stdout)).toEqual(["65534", "carried", "carried"]);
   const ssh = [...asNobody.slice(1), "ssh", "-F", join(user.home, "ssh", "config"), "a", "cat copy"];
-  expect(execFileSync("setpriv", ssh, { env: user.env, encoding: "utf8" })).toBe("carried\n");
+  // As after `sudo -u` in root's own home.
+  const cwd = scratch();
+  execFileSync("chmod", ["700", cwd]);
+  expect(execFileSync("setpriv", ssh, { cwd, env: user.env, encoding: "utf8" })).toBe("carried\n");
+  expect((await user.ok(["status"], { cwd })).stdout).toMatch(/^a .* UP/m);
   const refused = await user.run(["status"], { env: { ALOFT_HOME: join(installed, "home") } });
   expect([refused.code, refused.stderr]).toEqual([1, expect.stringContaining(`denied, mkdir '${installed}`)]);
 });
